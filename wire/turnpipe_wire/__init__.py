@@ -1,0 +1,1 @@
+"""Values, errors, HTTP and one codec per API. Private: import `turnpipe` instead."""

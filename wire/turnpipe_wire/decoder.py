@@ -1,0 +1,143 @@
+"""What the decoders of all APIs share: lenient parsing, and the state that a reader needs."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from .errors import ProviderError
+from .failures import error_in_reply
+from .items import OutputItem
+from .jsonio import ALWAYS_SHALLOW, check_depth, encode
+from .signals import BrokenCall, CallSlot, End, Signal
+from .surrogates import PairJoiner
+
+EventT = TypeVar("EventT")
+T = TypeVar("T")
+
+
+class NotJSONError(ValueError):
+    pass
+
+
+def malformed(problem: object) -> ProviderError:
+    return ProviderError(f"the reply is malformed: {problem}", status=200, code="malformed_reply")
+
+
+def text_or_none(value: object) -> str | None:
+    """For a detail that is not worth failing a reply over."""
+    return value if isinstance(value, str) and value else None
+
+
+def member(parent: object, key: str) -> Any:
+    return parent.get(key) if isinstance(parent, dict) else None
+
+
+class Decoder(ABC, Generic[EventT]):
+    """Turns one reply into signals, which it appends to `events`."""
+
+    event_parser: ClassVar[msgspec.json.Decoder[Any]]
+    terminal_signal: ClassVar[str]
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.events: list[Signal] = []
+        self.model: str | None = None
+        self.id: str | None = None
+        self.active = False  # The model made progress that yields no event.
+        self.whole = False  # The terminal signal came.
+        self.closed = False  # Nothing after this point counts.
+        self.joiner: PairJoiner | None = None  # Set once the reply may hold surrogates.
+
+    @abstractmethod
+    def on_event(self, event: EventT, data: bytes) -> None:
+        """Take one event of a stream."""
+
+    @abstractmethod
+    def on_body(self, data: bytes) -> None:
+        """Take a plain JSON reply."""
+
+    @abstractmethod
+    def reads(self, event_type: str) -> bool:
+        """Whether events of this type matter, so that a broken one must fail the reply."""
+
+    @abstractmethod
+    def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
+        """The output so far."""
+
+    @abstractmethod
+    def end(self) -> End:
+        """The last signal of a whole reply."""
+
+    def on_done_marker(self) -> None:
+        self.closed = True
+
+    def feed(self, frames: list[tuple[bytes, bytes]]) -> None:
+        parse, on_event = self.event_parser.decode, self.on_event
+        for name_line, data in frames:
+            if len(data) > ALWAYS_SHALLOW:
+                check_depth(data)
+            try:
+                event = parse(data)
+            except ValueError:
+                self._on_odd_frame(name_line[6:].strip().decode(errors="replace"), data.strip())
+            else:
+                if name_line and name_line.endswith(b"error") and len(name_line) <= 12:
+                    raise error_in_reply(self.parse_leniently(data))
+                on_event(event, data)
+            if self.closed:
+                return
+
+    def parse(self, data: bytes, parser: msgspec.json.Decoder[T]) -> T:
+        """Parse a whole body as the parser's type, or fail the reply."""
+        check_depth(data)
+        try:
+            return parser.decode(data)
+        except ValueError:
+            parsed: T = self._convert(self.parse_leniently(data), parser.type)
+            return parsed
+
+    def parse_leniently(self, data: bytes) -> Any:
+        """Servers written in Python or JavaScript send NaN and lone surrogates: not quite JSON."""
+        try:
+            parsed = json.loads(data.decode(errors="replace"))
+        except ValueError as error:
+            raise NotJSONError(str(error)) from None
+        self.joiner = self.joiner or PairJoiner()
+        return parsed
+
+    def arguments_text(self, arguments: object) -> str:
+        """Arguments as JSON text, though some servers send them as an object."""
+        if arguments is None or isinstance(arguments, str):
+            return arguments or ""
+        # msgspec would turn a NaN into null, and a broken call into a runnable one.
+        return json.dumps(arguments) if self.joiner else encode(arguments).decode()
+
+    def _on_odd_frame(self, name: str, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.on_done_marker()
+            return
+        if name == "error":
+            raise error_in_reply(data)
+        if not data:
+            return
+        try:
+            payload = self.parse_leniently(data)
+        except NotJSONError:
+            if name and not self.reads(name):
+                return
+            raise
+        event_type = text_or_none(member(payload, "type")) or name
+        if event_type and not self.reads(event_type) and not member(payload, "error"):
+            return
+        if isinstance(payload, dict):
+            payload.setdefault("type", name)
+        self.on_event(self._convert(payload, self.event_parser.type), data)
+
+    def _convert(self, payload: Any, kind: Any) -> Any:
+        try:
+            return msgspec.convert(payload, kind)
+        except ValueError as error:
+            first = payload[0] if isinstance(payload, list) and payload else payload
+            raise (error_in_reply(first) if member(first, "error") else malformed(error)) from None

@@ -1,0 +1,1 @@
+"""Posting JSON to one endpoint and reading the reply, against a deadline."""

@@ -1,0 +1,84 @@
+"""Which output item an event is about. Servers omit, repeat and change both indexes and ids."""
+
+from collections import defaultdict, deque
+from typing import Any
+
+from msgspec import Struct, field
+
+from ..items import HostedToolCall
+from .items import CALLS, Raw
+
+
+class Slot(Struct, eq=False):
+    """One output item in the making."""
+
+    kind: str
+    label: int
+    item: Raw
+    done: bool = False
+    pieces: list[str] = field(default_factory=list)
+    refusal: list[str] = field(default_factory=list)
+    channel: str | None = None  # The type of the events that its reasoning comes in.
+    streamed: bool = False  # Arguments came, beyond those it was announced with.
+    hosted: HostedToolCall | None = None
+
+
+class Slots:
+    def __init__(self) -> None:
+        self.ordered: list[Slot] = []
+        self._by_key: dict[tuple[str, Any, Any], Slot] = {}
+
+    def open(self, kind: str, index: int | None, item: Raw) -> Slot:
+        slot = Slot(kind, len(self.ordered), item)
+        self.ordered.append(slot)
+        self._by_key[kind, None, None] = self._by_key[kind, index, None] = slot
+        for name in _names(item):
+            self._by_key[kind, None, name] = self._by_key[kind, index, name] = slot
+        return slot
+
+    def find(self, kind: str, index: int | None, name: str | None) -> Slot | None:
+        """The best match: by both, by the index, by the name, or else the latest of its kind."""
+        get = self._by_key.get
+        return (
+            get((kind, index, name))
+            or get((kind, index, None))
+            or (get((kind, None, name)) if name else None)
+        )
+
+    def for_item(self, index: int | None, item: Raw, done: bool) -> Slot | None:
+        """The slot that an `added` or `done` event's item already has."""
+        kind, names = item["type"], _names(item)
+        for name in names:
+            slot = self._by_key.get((kind, index, name))
+            if slot and (kind not in CALLS or _same_call(slot.item, item)):
+                return slot
+        slot = self.find(kind, index, names[0] if names else None) if done else None
+        return slot if slot and (not slot.done or slot.item == item) else None
+
+    def match(self, items: list[Raw]) -> list[Slot | None]:
+        """The slot of each of the terminal event's items: by name, or else by order."""
+        by_name: dict[tuple[str, str], deque[Slot]] = defaultdict(deque)
+        by_kind: dict[str, deque[Slot]] = defaultdict(deque)
+        for slot in self.ordered:
+            by_kind[slot.kind].append(slot)
+            for name in _names(slot.item)[:1]:
+                by_name[slot.kind, name].append(slot)
+        taken: set[Slot] = set()
+
+        def take(queue: deque[Slot]) -> Slot | None:
+            while queue:
+                if (slot := queue.popleft()) not in taken:
+                    taken.add(slot)
+                    return slot
+            return None
+
+        named = [take(by_name[item["type"], (*_names(item), "")[0]]) for item in items]
+        return [slot or take(by_kind[i["type"]]) for slot, i in zip(named, items, strict=True)]
+
+
+def _names(item: Raw) -> list[str]:
+    return [name for name in (item.get("call_id"), item.get("id")) if name and type(name) is str]
+
+
+def _same_call(known: Raw, item: Raw) -> bool:
+    return known.get("call_id") in (None, "", item.get("call_id"))

@@ -1,0 +1,47 @@
+"""Keeps the key and header values out of everything that an application may log or store."""
+
+import json
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NoReturn
+from urllib.parse import quote
+
+REDACTED = "[redacted]"
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str]) -> None:
+        # A server may echo "Bearer abc" as just "abc".
+        self._values = {part for value in values if value for part in (value, value.split()[-1])}
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("this object holds credentials, so it cannot be pickled")
+
+    def at_least(self, length: int) -> "Secrets":
+        longer = Secrets(())
+        longer._values = {value for value in self._values if len(value) >= length}
+        return longer
+
+    def appear_in(self, text: str) -> bool:
+        return any(value in text for value in self._values)
+
+    def redact(self, text: str) -> str:
+        return self._pattern.sub(REDACTED, text) if self._values else text
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        forms = set()
+        for value in self._values:
+            escaped = json.dumps(value)[1:-1]
+            forms |= {value, escaped, escaped.replace("/", "\\/"), quote(value, safe="")}
+        # A value as short as "1" would blot out parts of unrelated words and numbers.
+        return re.compile(
+            "|".join(
+                re.escape(form) if len(form) >= 8 else rf"(?<![\w.]){re.escape(form)}(?!\.?\w)"
+                for form in sorted(forms, key=len, reverse=True)
+            )
+        )

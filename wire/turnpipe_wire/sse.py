@@ -1,0 +1,67 @@
+"""Server-sent events, split from bytes in linear time and under a size limit."""
+
+from .limits import MAX_EVENT, MIB, over_limit
+
+FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
+
+
+class SSESplitter:
+    def __init__(self) -> None:
+        self._unfinished_line: list[bytes] = []
+        self._after_cr = False
+        self._name_line = b""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """The events that *chunk* completes, as (the `event:` line or nothing, data).
+
+        The space after `data:` stays, since JSON ignores it.
+        """
+        if self._after_cr or 13 in chunk:
+            chunk = self._with_lf_only(chunk)
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        unfinished = self._unfinished_line
+        if unfinished and lines:
+            unfinished.append(lines[0])
+            lines[0] = b"".join(unfinished)
+            unfinished.clear()
+        if rest:
+            unfinished.append(rest)
+
+        events = []
+        name_line, data = self._name_line, self._data
+        for line in lines:
+            if not line:
+                if data:
+                    events.append((name_line, b"\n".join(data)))
+                    data = []
+                name_line = b""
+            elif (field := line[:5]) == b"data:":
+                data.append(line[5:])
+            elif field == b"event":
+                name_line = line
+            elif line.startswith(b"error:"):  # Not SSE, but older llama.cpp builds fail this way.
+                events.append((b"event:error", line[6:]))
+        self._name_line, self._data = name_line, data
+
+        if self._size or not events:
+            self._count(chunk, events)
+        return events
+
+    def flush(self) -> list[tuple[bytes, bytes]]:
+        """The last event, if the body ended without closing it."""
+        return self.feed(b"\n\n\n")
+
+    def _count(self, chunk: bytes, events: list[tuple[bytes, bytes]]) -> None:
+        """Bytes since the last event, so that endless comments are refused too."""
+        self._size = 0 if events else self._size + len(chunk)
+        if (len(events[0][1]) if events else self._size) > MAX_EVENT:
+            raise over_limit(f"{MAX_EVENT // MIB} MiB for one event")
+
+    def _with_lf_only(self, chunk: bytes) -> bytes:
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
