@@ -1,0 +1,1 @@
+"""One file per stage, and the chain that joins them. Private: import `turnpipe` instead."""

@@ -1,0 +1,199 @@
+"""Joins fragments into tool calls, and previews them on the way.
+
+Calls stay inside `End`: only `normalize_finish` knows whether the reply is whole.
+"""
+
+import json
+import math
+import re
+from collections.abc import AsyncIterator
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+
+from turnpipe_wire.errors import ProviderError
+from turnpipe_wire.events import ToolCallDelta
+from turnpipe_wire.items import Call, CustomToolCall, Opaque, ToolCall
+from turnpipe_wire.jsonio import check_depth
+from turnpipe_wire.limits import MAX_CALLS, over_limit
+from turnpipe_wire.request import LLMRequest
+from turnpipe_wire.signals import BrokenCall, CallFragment, CallSlot, End, Signal
+from turnpipe_wire.surrogates import mend
+
+from .chain import SendSignals
+
+
+async def assemble_tool_calls(request: LLMRequest, send: SendSignals) -> AsyncIterator[Signal]:
+    calls = None
+    async for event in send(request):
+        if type(event) is CallFragment:
+            calls = calls or _Calls()
+            if preview := calls.add(event):
+                yield preview
+            continue
+        if calls and type(event) is End:
+            calls.place(event)
+        yield event
+
+
+class _Draft:
+    def __init__(self, index: int, first: CallFragment) -> None:
+        self.index = index
+        self.custom = first.custom
+        self.id = first.id or ""
+        self.name = first.name or ""
+        self.opaque: Opaque | None = None
+        self.pieces: list[str] = []
+        self._scanned = self._depth = 0
+        self._in_string = self._escaped = False
+
+    def is_whole(self) -> bool:
+        """Whether its brackets have closed. Reads each piece once, however often it is asked."""
+        for piece in self.pieces[self._scanned :]:
+            for mark in re.findall(r'[][{}"\\]|[^][{}"\\]+', piece):
+                if self._escaped:
+                    self._escaped = False
+                elif mark == '"':
+                    self._in_string = not self._in_string
+                elif self._in_string:
+                    self._escaped = mark == "\\"
+                else:
+                    self._depth += (mark in "[{") - (mark in "]}")
+        self._scanned = len(self.pieces)
+        return bool(self.pieces) and self._depth == 0 and not self._in_string
+
+    def finish(self, call_id: str, slot: CallSlot) -> Call | BrokenCall:
+        text, opaque = "".join(self.pieces), slot.opaque or self.opaque
+        if slot.cut:
+            return BrokenCall(self.name, text, "is incomplete")
+        if not self.name:
+            return BrokenCall("", text, "has no name")
+        if self.custom:
+            return CustomToolCall(call_id, self.name, text, opaque)
+        try:
+            return ToolCall(call_id, self.name, self._arguments(text), opaque)
+        except (ValueError, ProviderError) as error:
+            return BrokenCall(self.name, text, f"has arguments that do not parse: {error}")
+
+    def _arguments(self, text: str) -> dict[str, Any]:
+        try:
+            return _json_object(text)
+        except (ValueError, ProviderError):
+            cumulative = all(b.startswith(a) for a, b in pairwise(self.pieces))
+            if len(self.pieces) < 2 or not cumulative:
+                raise
+        return _json_object(self.pieces[-1])
+
+
+class _Calls:
+    def __init__(self) -> None:
+        self._drafts: list[_Draft] = []
+        self._by_label: dict[int | None, _Draft] = {}
+        self._by_id: dict[tuple[int | None, str | None], _Draft] = {}
+
+    def add(self, fragment: CallFragment) -> ToolCallDelta | None:
+        text = fragment.text
+        draft = self._by_label.get(fragment.label)
+        is_new = False
+        if draft is None or fragment.name or fragment.id or fragment.opens or fragment.restates:
+            count = len(self._drafts)
+            if draft and fragment.restates:
+                return self._restate(draft, fragment)
+            if not (text or fragment.name or fragment.id or fragment.opens or fragment.opaque):
+                return None
+            draft = self._continued_by(fragment, draft) or self._open(fragment)
+            is_new = len(self._drafts) > count
+            self._by_label[fragment.label] = self._by_label[None] = draft
+        if fragment.opaque and (fragment.opaque.data or not draft.opaque):
+            draft.opaque = fragment.opaque
+        if text:
+            draft.pieces.append(text)
+        return ToolCallDelta(draft.index, draft.name, text) if text or is_new else None
+
+    def place(self, end: End) -> None:
+        """Put the calls where the decoder marked their places, or else last."""
+        slots = [(i, item) for i, item in enumerate(end.output) if type(item) is CallSlot]
+        placed = [(i, slot, self._by_label[slot.label]) for i, slot in slots]
+        for draft in () if slots else self._drafts:
+            placed.append((len(end.output), CallSlot(0), draft))
+            end.output.append(CallSlot(0))
+        taken = {draft.id for draft in self._drafts}
+        given: set[str] = set()
+        for position, slot, draft in placed:
+            call_id, number = draft.id, draft.index
+            if not call_id or call_id in given:
+                while (call_id := f"call_{number}") in taken:
+                    number += 1
+                taken.add(call_id)
+            given.add(call_id)
+            end.output[position] = draft.finish(call_id, slot)
+        # No arguments and free text look the same whole or cut.
+        position, _, last = placed[-1]
+        if position == len(end.output) - 1:
+            end.last_call_may_be_cut = last.custom or not "".join(last.pieces).strip()
+
+    def _continued_by(self, fragment: CallFragment, current: _Draft | None) -> _Draft | None:
+        """The call that this fragment adds to, or None if it starts one."""
+        if fragment.opens:
+            return None
+        draft = self._by_id.get((fragment.label, fragment.id)) or current
+        if draft is None:
+            return None
+        if (name := fragment.name) and draft.name:
+            if fragment.id and draft.id:
+                if fragment.id != draft.id:
+                    return None
+            elif draft.is_whole() or (draft.pieces and name != draft.name):
+                return None
+            if not draft.pieces:  # The name may come in pieces too.
+                draft.name = name if name.startswith(draft.name) else draft.name + name
+                if len(draft.name) > 4096:
+                    raise over_limit("4096 characters for a tool's name")
+        draft.name, draft.id = draft.name or name or "", draft.id or fragment.id or ""
+        return draft
+
+    def _open(self, fragment: CallFragment) -> _Draft:
+        if len(self._drafts) == MAX_CALLS:
+            raise over_limit(f"{MAX_CALLS:,} tool calls")
+        draft = _Draft(len(self._drafts), fragment)
+        self._drafts.append(draft)
+        if fragment.id:
+            self._by_id[fragment.label, fragment.id] = draft
+        return draft
+
+    def _restate(self, draft: _Draft, fragment: CallFragment) -> ToolCallDelta | None:
+        draft.id, draft.name = fragment.id or draft.id, fragment.name or draft.name
+        if not fragment.text:
+            return None
+        streamed = "".join(draft.pieces)
+        draft.pieces = [fragment.text]
+        if fragment.text != streamed and fragment.text.startswith(streamed):
+            return ToolCallDelta(draft.index, draft.name, fragment.text[len(streamed) :])
+        return None
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    value = _parsed(text) if text.strip() else None
+    if isinstance(value, str):  # Encoded twice.
+        value = _parsed(value)
+    elif value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise ValueError("they are not a JSON object")
+    return value
+
+
+def _parsed(text: str) -> Any:
+    data = text.encode()
+    check_depth(data)
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:  # It refuses the escape of a lone surrogate.
+        return mend(json.loads(text, parse_constant=_finite, parse_float=_finite))
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal} is not a finite number")
+    return number

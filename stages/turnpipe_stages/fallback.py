@@ -1,0 +1,49 @@
+"""Moves on to another LLM when one fails."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+
+from turnpipe_wire.errors import ConfigError, ProviderError, is_transient
+from turnpipe_wire.events import Event
+from turnpipe_wire.request import LLMRequest
+
+from .chain import Flow, HasChain, Send
+from .recovery import for_backup, recovering
+
+log = logging.getLogger("turnpipe")
+
+
+def _unavailable(error: ProviderError) -> bool:
+    return is_transient(error) or error.quota_exhausted
+
+
+class Fallback:
+    """Tries each backup in turn, with its own model, key, profile and stages.
+
+    `on` says which errors to act on: by default those that `Retry` would, and an exhausted quota.
+    A stream that has yielded output moves on only with `restart`, which emits `Restart` first.
+    Whoever made a backup closes it.
+    """
+
+    def __init__(
+        self,
+        backup: HasChain,
+        *more: HasChain,
+        on: Callable[[ProviderError], bool] = _unavailable,
+        restart: bool = False,
+    ) -> None:
+        self._backups = (backup, *more)
+        if not all(hasattr(llm, "chain") for llm in self._backups):
+            raise ConfigError("Fallback: each backup is an LLM")
+        self._on = on
+        self._restart = restart
+
+    def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
+        async def move_on(errors: list[ProviderError]) -> Flow | None:
+            if len(errors) > len(self._backups) or not self._on(errors[-1]):
+                return None
+            backup = send.to(self._backups[len(errors) - 1])
+            log.info("falling back to %s after: %s", backup.info.model, errors[-1])
+            return backup(for_backup(request))
+
+        return recovering(send(request), move_on, streaming=send.streaming, restart=self._restart)
