@@ -1,0 +1,82 @@
+"""An artifact store in a folder."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from turnpipe_stages.store_artifacts import artifact_refs
+from turnpipe_wire.errors import RequestError
+from turnpipe_wire.media import ArtifactRef
+from turnpipe_wire.request import LLMRequest
+
+_DIGEST = "[0-9a-f]{64}"
+
+
+class FileArtifactStore:
+    """One file for each digest. Any number of processes can share the folder."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).absolute()
+
+    def path(self, ref: ArtifactRef) -> Path:
+        if not re.fullmatch(_DIGEST, ref.digest):
+            raise RequestError("an artifact's digest is 64 lower-case hex digits")
+        return self.folder / ref.digest
+
+    async def save(self, data: bytes, media_type: str) -> ArtifactRef:
+        return await anyio.to_thread.run_sync(self._save, data, media_type)
+
+    async def load(self, ref: ArtifactRef) -> bytes:
+        return await anyio.to_thread.run_sync(self.path(ref).read_bytes)
+
+    async def collect(
+        self, keep: Iterable[LLMRequest | ArtifactRef], *, older_than: float = 24 * 3600
+    ) -> int:
+        """Delete what nothing in *keep* refers to, and return how many files that was.
+
+        Saves of the last *older_than* seconds stay, as their conversations may not be stored yet.
+        """
+        refs = [[kept] if isinstance(kept, ArtifactRef) else artifact_refs(kept) for kept in keep]
+        digests = {ref.digest for group in refs for ref in group}
+        return await anyio.to_thread.run_sync(self._collect, digests, time.time() - older_than)
+
+    def _save(self, data: bytes, media_type: str) -> ArtifactRef:
+        """Always writes, which also mends a damaged copy and makes an old one recent."""
+        ref = ArtifactRef.of(data, media_type)
+        write_atomically(self.path(ref), data)
+        return ref
+
+    def _collect(self, digests: set[str], cutoff: float) -> int:
+        deleted = 0
+        for path in self.folder.glob("*"):
+            if path.name not in digests and re.fullmatch(rf"{_DIGEST}(\.\w+\.tmp)?", path.name):
+                with suppress(FileNotFoundError):
+                    if path.stat().st_mtime < cutoff:
+                        path.unlink()
+                        deleted += 1
+        return deleted
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a crash the file is whole or absent, and after a return it survives one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,120 @@
+"""`turnpipe doctor`: tries an endpoint on each API, and prints what works."""
+
+import asyncio
+import json
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+from typing import Any
+
+from msgspec import Struct
+
+from turnpipe_wire.codec import APIS
+from turnpipe_wire.errors import InvalidOutputError, ProviderError, RequestError
+from turnpipe_wire.events import ReasoningDelta, TextDelta
+from turnpipe_wire.request import LLMRequest
+from turnpipe_wire.tools import Tool
+
+from ..llm import LLM
+from ..settings import TABLES
+from .demo import PROMPT, get_weather
+from .options import llm_options
+from .terminal import note, say
+
+_COLUMNS = ("served", "streaming", "tool calls", "schema", "usage", "first token")
+_NO_ANSWER = ("connect", "tls")
+_WAIT = 120.0
+
+
+class _Sum(Struct):
+    answer: int
+
+
+def main(arguments: Namespace) -> int:
+    options: dict[str, Any] = {"timeout": _WAIT, **llm_options(arguments)}
+    # With no base URL there is only the vendor of the chosen API to ask.
+    apis = APIS if "base_url" in options and not arguments.api else [options.get("api", APIS[0])]
+    llms = [LLM(**dict(options, api=api)) for api in apis]
+    findings = asyncio.run(_examine_all(llms))
+
+    rows = [["api", *_COLUMNS]]
+    rows += [[api, *(found.get(name, "-") for name in _COLUMNS)] for api, found in findings.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    best = max(llms, key=lambda llm: list(findings[llm.info.api].values()).count("yes"))
+    if findings[best.info.api]["served"] != "yes":
+        raise ProviderError("no API answered: the reasons are above")
+    say()
+    _print_config(best, options)
+    return 0
+
+
+async def _examine_all(llms: list[LLM]) -> dict[str, dict[str, str]]:
+    findings = {}
+    for llm in llms:
+        async with llm:
+            findings[llm.info.api] = await _examine(llm)
+    return findings
+
+
+async def _examine(llm: LLM) -> dict[str, str]:
+    found: dict[str, str] = {}
+
+    async def check(name: str, probe: Callable[[], Awaitable[object]]) -> bool:
+        note(f"{llm.info.api}: {name} ... ", end="")
+        reason = ""
+        try:
+            found[name] = "yes" if await probe() else "no"
+        except (ProviderError, RequestError) as error:
+            if getattr(error, "code", None) in _NO_ANSWER:
+                note("no")
+                raise
+            found[name], reason = "no", f" ({' '.join(str(error).split())})"
+        note(found[name] + reason)
+        return found[name] == "yes"
+
+    async def streams() -> bool:
+        start = perf_counter()
+        deltas = 0
+        async with llm.stream("Say hello.") as events:
+            found["first token"] = f"{perf_counter() - start:.2f} s"
+            async for event in events:
+                deltas += isinstance(event, TextDelta | ReasoningDelta)
+        found["usage"] = "yes" if events.partial.usage.output_tokens else "no"
+        return deltas > 1
+
+    async def calls() -> bool:
+        response = await llm.invoke(LLMRequest(PROMPT, tools=[Tool.from_function(get_weather)]))
+        return any(call.name == "get_weather" for call in response.tool_calls)
+
+    async def obeys_schema() -> bool:
+        response = await llm.invoke(LLMRequest("What is 2+3?", schema=_Sum))
+        try:
+            response.parse(_Sum)
+        except InvalidOutputError:
+            return False
+        return True
+
+    # The plain call comes first, so that loading the model is not counted as time to first token.
+    if await check("served", lambda: llm.invoke("Say hello.")):
+        await check("streaming", streams)
+        await check("tool calls", calls)
+        await check("schema", obeys_schema)
+    return found
+
+
+def _print_config(llm: LLM, options: dict[str, Any]) -> None:
+    table = llm.info.provider
+    values = {"base_url": options.get("base_url"), "model": llm.info.model}
+    if len(TABLES[table]) > 1:
+        values["api"] = llm.info.api
+    values |= {key: options.get(key) for key in ("api_key_env", "context_window_tokens")}
+    say(f"[{table}]")
+    for key, value in values.items():
+        if value is not None:
+            say(f"{key} = {json.dumps(value, ensure_ascii=False)}")
+    if llm.catalog.window_is_guess():
+        say(f"# The context window is only a guess: {llm.info.context_window_tokens:,} tokens.")
+        say("# Set the server's real one. Ollama cuts a longer prompt silently.")
+        say("# context_window_tokens = 4096")

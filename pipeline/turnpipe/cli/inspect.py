@@ -1,0 +1,92 @@
+"""`turnpipe inspect`: a captured reply's events, or where and why it is broken."""
+
+import asyncio
+import re
+import sys
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import httpx
+import msgspec
+
+from turnpipe_wire.codec import APIS, codec_for
+from turnpipe_wire.errors import ConfigError, ProviderError
+from turnpipe_wire.limits import MAX_REPLY
+
+from ..llm import LLM
+from ..testing.cassette import Exchange, load_exchanges
+from .terminal import json_line, note
+
+_URL = "http://capture.invalid/v1"
+
+
+def main(arguments: Namespace) -> int:
+    name = arguments.file
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            data = file.read(MAX_REPLY + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {name}: {error.strerror}") from None
+    if re.match(rb'\W*\{\s*"cassette"', data):
+        exchanges = load_exchanges(data, name)
+        replies = [(f"{name}, exchange {n}", _Capture.of(e)) for n, e in enumerate(exchanges, 1)]
+    else:
+        replies = [(name, _Capture.from_curl(data, arguments.api))]
+    return max([asyncio.run(_decode(*reply)) for reply in replies], default=0)
+
+
+class _Capture(httpx.AsyncByteStream):
+    """Hands over a line at a time, so that the line being read when a fault shows is known."""
+
+    def __init__(self, api: str, status: int, body: bytes, first_line: int = 1) -> None:
+        self.api, self.status, self._body = api, status, body
+        self.dropped = False
+        self.line = self._skipped = first_line - 1
+
+    @classmethod
+    def of(cls, exchange: Exchange) -> "_Capture":
+        api = next((api for api in APIS if codec_for(api).path == exchange.path), None)
+        if api is None:
+            raise ConfigError(f"the cassette holds a call to {exchange.path}, which is no LLM API")
+        capture = cls(api, exchange.status, exchange.content)
+        capture.dropped = exchange.dropped
+        return capture
+
+    @classmethod
+    def from_curl(cls, data: bytes, api: str | None) -> "_Capture":
+        status, start = 200, 0
+        head = re.compile(rb"HTTP/[\d.]+ (\d{3})(?:.+\n)*?\r?\n")  # As `curl -i` prints it.
+        while match := head.match(data, start):
+            status, start = int(match[1]), match.end()
+        body = data[start:]
+        found = {a: m.start() for a in APIS if (m := re.search(codec_for(a).signature, body))}
+        api = api or min(found, key=found.__getitem__, default=APIS[0])
+        return cls(api, status, body, data.count(b"\n", 0, start) + 1)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        # An event is read at the blank line after it, so the two go together.
+        for match in re.finditer(rb"[^\r\n]*(?:\r\n?|\n|\Z)[\r\n]*", self._body):
+            if chunk := match[0]:
+                self.line = self._skipped + 1
+                self._skipped += len(chunk.splitlines())
+                yield chunk
+        if self.dropped:
+            raise httpx.ReadError("the recorded connection was dropped")
+
+
+async def _decode(name: str, capture: _Capture) -> int:
+    transport = httpx.MockTransport(lambda _: httpx.Response(capture.status, stream=capture))
+    llm = LLM("unknown", api=capture.api, base_url=_URL, api_key_env=False, transport=transport)
+    try:
+        async with llm.stream("inspect") as events:
+            async for event in events:
+                print(json_line(msgspec.json.encode(event)))
+    except ProviderError as error:
+        sys.stdout.flush()
+        reason = " ".join(str(error).replace(f"{llm.info.endpoint}: ", "").split())
+        note(f"{name}, line {capture.line} ({capture.api}): {type(error).__name__}: {reason}")
+        return 1
+    sys.stdout.flush()
+    note(f"{name} ({capture.api}): a whole reply, finish {events.partial.finish}")
+    return 0

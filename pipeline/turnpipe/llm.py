@@ -1,0 +1,195 @@
+"""The client: one endpoint, one API and a chain of stages."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import httpx
+
+from turnpipe_stages.account_usage import account_usage
+from turnpipe_stages.assemble_tool_calls import assemble_tool_calls
+from turnpipe_stages.chain import Chain, Send, Stage
+from turnpipe_stages.decode_wire_names import decode_wire_names
+from turnpipe_stages.normalize_finish import normalize_finish
+from turnpipe_stages.store_artifacts import ArtifactStore, StoreArtifacts
+from turnpipe_stages.telemetry import Telemetry
+from turnpipe_wire.client import WireClient
+from turnpipe_wire.codec import APIS, Codec, codec_for
+from turnpipe_wire.errors import ConfigError, RequestError
+from turnpipe_wire.events import Event
+from turnpipe_wire.http.client import HttpClient
+from turnpipe_wire.http.endpoint import Endpoint
+from turnpipe_wire.info import LLMModelInfo
+from turnpipe_wire.profile import Profile
+from turnpipe_wire.request import LLMRequest, as_request
+from turnpipe_wire.response import LLMResponse
+from turnpipe_wire.tools import ImageGeneration
+
+from .artifacts import FileArtifactStore
+from .catalog import ModelCatalog
+from .settings import Settings, options_from_file, profile_for, validated
+from .stream import EventStream, drain
+
+log = logging.getLogger("turnpipe")
+
+
+class LLM:
+    """Makes one attempt at each request: add a `Retry` stage for more.
+
+    The first of `stages` is outermost. docs/servers.md explains every option.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        api: str = "responses",
+        base_url: str | None = None,
+        api_key_env: str | Literal[False] | None = None,
+        stages: Sequence[Stage] = (),
+        profile: Profile | str | Mapping[str, Any] | None = None,
+        models: Sequence[str] = (),
+        reasoning_effort: str | None = None,
+        max_output_tokens: int | None = None,
+        context_window_tokens: int | None = None,
+        timeout: float = 3600,
+        idle_timeout: float = 600,
+        headers: Mapping[str, str] | None = None,
+        artifacts: ArtifactStore | str | os.PathLike[str] | None = None,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        if api not in APIS:
+            raise ConfigError(f"openai.api is one of {', '.join(APIS)}, not {api!r}")
+        codec = codec_for(api)
+        vendor = codec.vendor
+        self._settings = settings = validated(
+            {
+                "model": model,
+                "base_url": base_url,
+                "api_key_env": api_key_env,
+                "models": models,
+                "reasoning_effort": reasoning_effort,
+                "max_output_tokens": max_output_tokens,
+                "context_window_tokens": context_window_tokens,
+                "timeout": timeout,
+                "idle_timeout": idle_timeout,
+                "headers": headers,
+            },
+            vendor.name,
+        )
+        endpoint = _endpoint(codec, settings)
+        model = model or next(iter(settings.models), vendor.default_model)
+        self.profile = profile_for(profile, endpoint.host, api, vendor.name)
+        self.artifacts = _store(artifacts, vendor.name)
+        self.catalog = ModelCatalog(
+            default=model,
+            selectable=settings.models or (model,),
+            default_effort=reasoning_effort,
+            configured_window=context_window_tokens,
+            guessed_window=vendor.default_window,
+        )
+        window = self.catalog.context_window()
+        self.info = LLMModelInfo(vendor.name, model, window, endpoint.origin, api)
+        self._http = HttpClient(endpoint, transport)
+        wire = WireClient(codec, self._http, self.profile, timeout, idle_timeout)
+        self.chain = Chain(
+            (
+                *_checked(stages),
+                self._with_defaults,
+                *([StoreArtifacts(self.artifacts)] if self.artifacts is not None else []),
+                Telemetry(self.profile.provider or vendor.name, endpoint.host, endpoint.port),
+                normalize_finish,
+                account_usage,
+                decode_wire_names,
+                assemble_tool_calls,
+                lambda request, send: wire.exchange(request, send.streaming),
+            ),
+            self.info,
+        )
+        log.info("model endpoint %s api=%s model=%s", endpoint.origin, api, model)
+
+    @classmethod
+    def from_config(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        table: str | None = None,
+        stages: Sequence[Stage] = (),
+        **overrides: Any,
+    ) -> Self:
+        """From the `[openai]` or `[anthropic]` table of a TOML file, and any other keywords."""
+        return cls(**options_from_file(path, table) | overrides, stages=stages)
+
+    def stream(self, request: LLMRequest | str) -> EventStream:
+        """Use with `async with`, which sends the request and waits for the first event."""
+        return EventStream(self.chain, as_request(request))
+
+    async def invoke(self, request: LLMRequest | str) -> LLMResponse:
+        """Ask for a plain reply, and run it through the same stages."""
+        return await drain(self.chain.start(as_request(request), streaming=False))
+
+    async def aclose(self) -> None:
+        """Close this event loop's connections. The LLM can still be used afterwards."""
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        info = self.info
+        return f"{type(self).__name__}({info.model!r}, api={info.api!r}, at {info.endpoint})"
+
+    def _with_defaults(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
+        if self.artifacts is None and ImageGeneration in map(type, request.tools):
+            raise RequestError("ImageGeneration needs a store for its images: set `artifacts=`")
+        limit = request.max_output_tokens
+        request = request.replace(
+            model=request.model or self.info.model,
+            reasoning_effort=request.reasoning_effort or self._settings.reasoning_effort,
+            max_output_tokens=self._settings.max_output_tokens if limit is None else limit,
+        )
+        return send(request)
+
+
+def _endpoint(codec: Codec, settings: Settings) -> Endpoint:
+    vendor = codec.vendor
+    if os.environ.get(vendor.ignored_variable):
+        log.warning("%s is ignored: set %s.base_url instead", vendor.ignored_variable, vendor.name)
+    base_url = vendor.base_url if settings.base_url is None else settings.base_url
+    endpoint = Endpoint(base_url, codec.path, vendor.name)
+    endpoint.headers.update(vendor.headers)
+    is_vendors = vendor.base_url.startswith(f"{endpoint.origin}/")
+    own = vendor.own_headers_from_environment if is_vendors else {}
+    headers = {name: os.environ[var] for name, var in own.items() if os.environ.get(var)}
+    variable = settings.api_key_env
+    if variable is None and (is_vendors or vendor.key_goes_to_any_host):
+        variable = vendor.key_variable
+    endpoint.authorize(
+        variable if isinstance(variable, str) else False,
+        required=settings.base_url is None,
+        header=vendor.key_header,
+        prefix=vendor.key_prefix,
+        private_headers=headers | (settings.headers or {}),
+    )
+    return endpoint
+
+
+def _store(artifacts: object, table: str) -> ArtifactStore | None:
+    if artifacts is None or isinstance(artifacts, ArtifactStore):
+        return artifacts
+    if isinstance(artifacts, str | os.PathLike):
+        return FileArtifactStore(artifacts)
+    raise ConfigError(f"{table}.artifacts is a folder or an ArtifactStore")
+
+
+def _checked(stages: Sequence[Stage]) -> Sequence[Stage]:
+    if not isinstance(stages, Sequence):
+        raise ConfigError("stages is a list, such as [Retry()]")
+    for stage in stages:
+        if isinstance(stage, type) or not callable(stage):
+            raise ConfigError(f"stages: {stage!r} is not a stage; write Retry(), not Retry")
+    return stages

@@ -1,0 +1,25 @@
+"""Durable model calls and tool loops on Temporal. Needs the `temporal` extra."""
+
+from turnpipe_wire.errors import ConfigError
+
+try:
+    import temporalio  # noqa: F401
+except ImportError:
+    raise ConfigError("durable runs need the `temporal` extra of turnpipe") from None
+
+from .activities import Activities
+from .cluster import connect, create_worker, run_workflow_once
+from .converter import DATA_CONVERTER
+from .workflows import DEFAULT_RETRY, ToolWorkflow, call_model, run_tools
+
+__all__ = [
+    "DATA_CONVERTER",
+    "DEFAULT_RETRY",
+    "Activities",
+    "ToolWorkflow",
+    "call_model",
+    "connect",
+    "create_worker",
+    "run_tools",
+    "run_workflow_once",
+]

@@ -1,0 +1,55 @@
+"""Carries turnpipe's values through Temporal, in the JSON that they are stored as anywhere."""
+
+import dataclasses
+from typing import Any
+
+import msgspec
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultPayloadConverter,
+    EncodingPayloadConverter,
+)
+
+import turnpipe
+from turnpipe_wire.jsonio import encode
+from turnpipe_wire.value import Value
+
+
+class _ValueConverter(EncodingPayloadConverter):
+    """Temporal's own JSON sorts keys, which would reorder a schema and change the request."""
+
+    @property
+    def encoding(self) -> str:
+        return "json/turnpipe-1"
+
+    def to_payload(self, value: Any) -> Payload | None:
+        if not _holds_value(value):
+            return None
+        metadata = {"encoding": self.encoding.encode(), "type": type(value).__name__.encode()}
+        return Payload(metadata=metadata, data=encode(value))
+
+    def from_payload(self, payload: Payload, type_hint: type | None = None) -> Any:
+        named = getattr(turnpipe, payload.metadata["type"].decode(), None)
+        is_value = isinstance(named, type) and issubclass(named, Value)
+        return msgspec.json.decode(payload.data, type=named if is_value else type_hint or Any)
+
+
+def _holds_value(value: Any) -> bool:
+    if isinstance(value, Value):
+        return True
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, dict):
+        value = list(value.values())
+    return isinstance(value, list | tuple) and any(map(_holds_value, value))
+
+
+class _PayloadConverter(CompositePayloadConverter):
+    def __init__(self) -> None:
+        others = DefaultPayloadConverter.default_encoding_payload_converters
+        super().__init__(_ValueConverter(), *others)
+
+
+DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)

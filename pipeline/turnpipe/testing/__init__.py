@@ -1,0 +1,20 @@
+"""Stand-ins for models and servers. They plug in where the real ones do."""
+
+from turnpipe_wire.script import Reply
+
+from .cassette import Cassette, CassetteError
+from .fake_llm import FakeLLM
+from .fake_system_one import FakeSystemOne
+from .playback import RawReply
+from .server import ReceivedRequest, ScriptedServer
+
+__all__ = [
+    "Cassette",
+    "CassetteError",
+    "FakeLLM",
+    "FakeSystemOne",
+    "RawReply",
+    "ReceivedRequest",
+    "Reply",
+    "ScriptedServer",
+]

@@ -1,0 +1,172 @@
+"""A transport that records real traffic to a file, and replays it through the whole pipeline."""
+
+import difflib
+import json
+import math
+from collections.abc import AsyncIterator, Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import httpx
+import msgspec
+from msgspec import Struct
+
+from turnpipe_wire.errors import ConfigError, RequestError
+from turnpipe_wire.http.bodies import Body, GzipBody, ScopedBody
+from turnpipe_wire.http.pools import proxy_for
+from turnpipe_wire.surrogates import map_strings
+
+from ..artifacts import write_atomically
+
+_KEPT_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-request-id", "request-id")
+
+
+class CassetteError(RequestError):
+    """The cassette has no reply for this request."""
+
+
+class Exchange(Struct):
+    """`path` is what follows the base URL. `body` is the reply's lines, with their line ends."""
+
+    path: str
+    request: Any
+    status: int
+    headers: dict[str, str]
+    body: list[str]
+    dropped: bool = False  # The connection failed before the body ended.
+
+    @property
+    def content(self) -> bytes:
+        return "".join(self.body).encode(errors="surrogateescape")
+
+
+class _File(Struct):
+    cassette: Literal[1]
+    exchanges: list[Exchange]
+
+
+def load_exchanges(data: bytes, name: object) -> list[Exchange]:
+    try:
+        return msgspec.convert(json.loads(data), _File).exchanges
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{name} is not a cassette of format 1: {error}") from None
+
+
+class Cassette(httpx.AsyncBaseTransport):
+    """An LLM's `transport`. By default it replays *path*, or records it if it is missing.
+
+    It writes no request header, no host and no query, and blots out the key if a body holds it.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        mode: Literal["auto", "record", "replay"] = "auto",
+        *,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        if mode not in ("auto", "record", "replay"):
+            raise ConfigError(f"a Cassette's mode is auto, record or replay, not {mode!r}")
+        self.path = Path(path)
+        self.recording = mode == "record" or (mode == "auto" and not self.path.exists())
+        try:
+            self._exchanges = [] if self.recording else load_exchanges(self.path.read_bytes(), path)
+        except OSError as error:
+            raise ConfigError(f"cannot read the cassette {path}: {error.strerror}") from None
+        self._unused: dict[str, list[Exchange]] = {}
+        for exchange in reversed(self._exchanges):
+            self._unused.setdefault(_key(exchange.path, exchange.request), []).append(exchange)
+        self._transport = transport
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        endpoint = request.extensions["endpoint"]
+        # A value as short as "1" is no key, and blotting it out would change the reply.
+        redact = endpoint.secrets.at_least(8).redact
+        sent = map_strings(json.loads(request.content), redact)
+        if not self.recording:
+            exchange = self._recorded(endpoint.path, sent)
+            return httpx.Response(
+                exchange.status, headers=exchange.headers, stream=_Replay(exchange)
+            )
+
+        # A transport for one request leaves nothing open, so a cassette needs no closing.
+        transport = self._transport or httpx.AsyncHTTPTransport(
+            proxy=proxy_for(endpoint), limits=httpx.Limits(max_keepalive_connections=0)
+        )
+        response = await transport.handle_async_request(request)
+        body: Body = ScopedBody(response)
+        if response.headers.get("content-encoding") == "gzip":
+            body = GzipBody(body)
+            del response.headers["content-encoding"]
+        headers = {k: redact(v) for k, v in response.headers.items() if k in _KEPT_HEADERS}
+
+        def save(content: bytes, dropped: bool) -> None:
+            lines = content.splitlines(keepends=True)
+            text = [redact(line.decode(errors="surrogateescape")) for line in lines]
+            self._save(Exchange(endpoint.path, sent, response.status_code, headers, text, dropped))
+
+        stream = _Recording(body, save)
+        return httpx.Response(response.status_code, headers=response.headers, stream=stream)
+
+    def _save(self, exchange: Exchange) -> None:
+        self._exchanges.append(exchange)
+        exchanges = [msgspec.structs.asdict(exchange) for exchange in self._exchanges]
+        text = json.dumps({"cassette": 1, "exchanges": exchanges}, indent=1, ensure_ascii=False)
+        # Bytes that are not UTF-8 became lone surrogates, and are written as their JSON escapes.
+        write_atomically(self.path, f"{text}\n".encode(errors="backslashreplace"))
+
+    def _recorded(self, path: str, sent: Any) -> Exchange:
+        unused = self._unused.get(_key(path, sent))
+        if unused:
+            return unused.pop()
+        advice = f"Delete {self.path} to record it again."
+        if unused is not None:
+            raise CassetteError(f"this request was recorded fewer times than it is sent. {advice}")
+        wanted = _lines(path, sent)
+        known = set(wanted)
+        recorded = [_lines(exchange.path, exchange.request) for exchange in self._exchanges]
+        nearest = min(recorded, key=lambda lines: len(known ^ set(lines)), default=[])
+        diff = difflib.unified_diff(nearest, wanted, "nearest recorded", "sent", lineterm="", n=2)
+        shown = "\n".join([line[:200] for line in diff][:60])
+        raise CassetteError(f"this request was not recorded. {advice}\n{shown}")
+
+
+class _Replay(httpx.AsyncByteStream):
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._exchange.content
+        if self._exchange.dropped:
+            raise httpx.ReadError("the recorded connection was dropped")
+
+
+class _Recording(httpx.AsyncByteStream):
+    """Passes the body on as it comes, and saves what came when it is closed."""
+
+    def __init__(self, body: Body, save: Callable[[bytes, bool], None]) -> None:
+        self._body, self._save = body, save
+        self._chunks: list[bytes] = []
+        self._ended = False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while chunk := await self._body.read(math.inf):
+            self._chunks.append(chunk)
+            yield chunk
+        self._ended = True
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+        try:
+            self._save(b"".join(self._chunks), not self._ended)
+        except OSError as error:
+            raise ConfigError(f"cannot write the cassette: {error}") from None
+
+
+def _key(path: str, request: Any) -> str:
+    return json.dumps([path, request], sort_keys=True)
+
+
+def _lines(path: str, request: Any) -> list[str]:
+    return [f"POST {path}", *json.dumps(request, indent=1, ensure_ascii=False).splitlines()]

@@ -1,0 +1,91 @@
+"""An `LLM` that answers from a script, in memory."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from itertools import count
+from typing import Any
+
+import anyio
+import httpx
+import msgspec
+from msgspec.structs import replace
+
+from turnpipe_stages.chain import Send, Stage
+from turnpipe_wire.events import Done, Event
+from turnpipe_wire.items import Call, Message, Reasoning
+from turnpipe_wire.request import LLMRequest
+
+from ..llm import LLM
+from .playback import Entry, RawReply, Script, as_http, chunks_of
+
+
+class _ScriptedError(Exception):
+    """Carries a scripted error past the code that would reword it."""
+
+
+class FakeLLM(LLM):
+    """A real `LLM` with a scripted transport, so requests are validated and stages run.
+
+    *script* is a list of texts, calls, `Reply` values and errors, or a function from a request to
+    one of those. `requests` holds each request that was sent, as the last of *stages* left it.
+    """
+
+    def __init__(
+        self,
+        script: Entry | Iterable[Entry] | Callable[[LLMRequest], Entry] = (),
+        *,
+        stages: Sequence[Stage] = (),
+        **llm_options: Any,
+    ) -> None:
+        self.requests: list[LLMRequest] = []
+        self._script = Script(script)
+        self._numbers = count()
+        self._in_flight: dict[int, LLMRequest] = {}
+        options = {"base_url": "https://fake.invalid/v1", **llm_options, "api_key_env": False}
+        super().__init__(
+            **options,
+            stages=[*stages, self._follow],
+            transport=httpx.MockTransport(self._answer),
+        )
+
+    async def _follow(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
+        """The number in the body tells the transport which request it is answering."""
+        number = next(self._numbers)
+        self._in_flight[number] = request
+        numbered = request.replace(extra={**(request.extra or {}), "fake_number": number})
+        try:
+            async for event in send(numbered):
+                if isinstance(event, Done):
+                    output = [_as_scripted(item) for item in event.response.output]
+                    event = Done(replace(event.response, output=output))
+                yield _as_scripted(event)
+            return
+        except _ScriptedError as carrier:
+            error = carrier.args[0]
+        finally:
+            del self._in_flight[number]
+        raise error
+
+    async def _answer(self, sent: httpx.Request) -> httpx.Response:
+        await anyio.lowlevel.checkpoint()
+        body = msgspec.json.decode(sent.content)
+        request = self._in_flight[body["fake_number"]]
+        self.requests.append(request)
+        entry = self._script.next(request)
+        if isinstance(entry, Exception):
+            raise _ScriptedError(entry)
+        reply = as_http(entry, self.info.api, body)
+        return httpx.Response(reply.status, headers=dict(reply.headers), stream=_Body(reply))
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, reply: RawReply) -> None:
+        self._reply = reply
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return chunks_of(self._reply)
+
+
+def _as_scripted(value: Any) -> Any:
+    """Without the made-up item ids, so that output compares equal to the script."""
+    is_scripted = isinstance(value, Message | Reasoning | Call)
+    return replace(value, opaque=None) if is_scripted else value
