@@ -22,7 +22,7 @@ from turnpipe_wire.http.client import HttpClient
 from turnpipe_wire.http.endpoint import Endpoint
 from turnpipe_wire.info import LLMModelInfo
 from turnpipe_wire.profile import Profile
-from turnpipe_wire.request import LLMRequest, as_request
+from turnpipe_wire.request import LLMRequest, as_request, with_defaults
 from turnpipe_wire.response import LLMResponse
 from turnpipe_wire.tools import ImageGeneration
 
@@ -144,15 +144,14 @@ class LLM:
         return f"{type(self).__name__}({info.model!r}, api={info.api!r}, at {info.endpoint})"
 
     def _with_defaults(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        if self.artifacts is None and ImageGeneration in map(type, request.tools):
+        if (
+            request.tools
+            and self.artifacts is None
+            and ImageGeneration in set(map(type, request.tools))
+        ):
             raise RequestError("ImageGeneration needs a store for its images: set `artifacts=`")
-        limit = request.max_output_tokens
-        request = request.replace(
-            model=request.model or self.info.model,
-            reasoning_effort=request.reasoning_effort or self._settings.reasoning_effort,
-            max_output_tokens=self._settings.max_output_tokens if limit is None else limit,
-        )
-        return send(request)
+        effort, limit = self._settings.reasoning_effort, self._settings.max_output_tokens
+        return send(with_defaults(request, self.info.model, effort, limit))
 
 
 def _endpoint(codec: Codec, settings: Settings) -> Endpoint:

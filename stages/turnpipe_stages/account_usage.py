@@ -12,21 +12,23 @@ from turnpipe_wire.signals import End, Signal, UsageReport
 from .chain import SendSignals
 
 _MAX_COUNT = 2**53
+_NUMBERS = (int, float)
 
 
 async def account_usage(request: LLMRequest, send: SendSignals) -> AsyncIterator[Signal]:
-    totals: dict[int, int] = {}
+    totals = None
     excludes_cache = False
     async for event in send(request):
         if type(event) is UsageReport:
             *counts, excludes_cache = astuple(event)
             for position, count in enumerate(counts):
                 # Totals are restated, never added, and a missing one erases nothing.
-                if type(count) in (int, float) and 0 <= count < _MAX_COUNT:
+                if count is not None and type(count) in _NUMBERS and 0 <= count < _MAX_COUNT:
+                    totals = totals or [0] * len(counts)
                     totals[position] = int(count)
             continue
         if totals and type(event) is End:
-            _settle(event, [totals.get(i, 0) for i in range(6)], excludes_cache, request)
+            _settle(event, totals, excludes_cache, request)
         yield event
 
 

@@ -18,7 +18,7 @@ from .reader import ReplyReader
 from .request import LLMRequest
 from .response import LLMResponse
 from .signals import End, Signal
-from .surrogates import mend
+from .surrogates import map_strings, mend
 
 # Usage may follow a finish reason, but a server that then hangs must not hold up a whole reply.
 _WAIT_AFTER_FINISH = 3.0
@@ -86,8 +86,11 @@ class WireClient:
             raise failure
         end = events[-1]
         assert isinstance(end, End) and reply
-        end.model = self._clean(decoder.model) or request.model or ""
-        end.id, end.request_id = self._clean(decoder.id), self._clean(reply.request_id)
+        end.model, end.id = decoder.model or request.model or "", decoder.id
+        end.request_id = reply.request_id
+        labels = f"{end.model} {end.id} {end.request_id}"  # These go into logs and spans.
+        if not labels.isascii() or self._http.endpoint.secrets.keys.appear_in(labels):
+            self._clean(end)
         end.seal = partial(self._seal, reader, request, end.request_id)
         for event in events:
             yield event
@@ -101,12 +104,10 @@ class WireClient:
         error.partial, error.request_id = self._partial(reader, request), request_id
         return self._http.seal(error)
 
-    def _clean(self, text: str | None) -> str | None:
-        """These go into logs and spans."""
-        secrets = self._http.endpoint.secrets
-        if text and (not text.isascii() or secrets.appear_in(text)):
-            return secrets.redact(mend(text))
-        return text
+    def _clean(self, end: End) -> None:
+        redact = self._http.endpoint.secrets.keys.redact
+        labels = map_strings(mend([end.model, end.id, end.request_id]), redact)
+        end.model, end.id, end.request_id = labels
 
 
 async def _drain(reply: HttpReply) -> None:

@@ -11,7 +11,7 @@ from .errors import ContextOverflowError, ProviderError, RetryableProviderError
 from .limits import MAX_ERROR_BODY
 
 _OVERFLOW = (
-    r"context[ _]length|context window|context size|prompt[ _](is )?too[ _]long"
+    r"context[ _]length|context window|context[ _]size|prompt[ _](is )?too[ _]long"
     r"|reduce the length of the messages|maximum number of tokens allowed|maximum prompt length"
     r"|max_tokens_exceeded|too_many_prompt_tokens|input is too long|exceed context limit"
 )
@@ -34,6 +34,7 @@ _REQUEST_ID_HEADERS = (
     b"x-ms-request-id",
     b"x-typesafe-request-id",
 )
+_DELAY_HEADERS = {b"retry-after-ms": 1000, b"x-ms-retry-after-ms": 1000, b"retry-after": 1}
 
 
 def error_for_status(status: int, headers: Mapping[bytes, bytes], body: bytes) -> ProviderError:
@@ -58,7 +59,7 @@ def request_id(headers: Mapping[bytes, bytes]) -> str | None:
 
 
 def retry_after(headers: Mapping[bytes, bytes]) -> float | None:
-    for name, unit in (b"retry-after-ms", 1e3), (b"x-ms-retry-after-ms", 1e3), (b"retry-after", 1):
+    for name, unit in _DELAY_HEADERS.items():
         if name in headers and (delay := _seconds(headers[name].decode("latin-1"))) is not None:
             return delay / unit
     return None

@@ -1,6 +1,7 @@
 """A request, which is also the conversation so far."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from msgspec.structs import force_setattr, replace
@@ -71,7 +72,7 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
         ) -> None: ...
 
     def __post_init__(self) -> None:
-        if type(self.input) is not tuple or str in map(type, self.input):
+        if type(self.input) is not tuple or str in set(map(type, self.input)):
             force_setattr(self, "input", _items(self.input))
         if type(self.tools) is not tuple:
             force_setattr(self, "tools", _tuple(self.tools))
@@ -113,6 +114,19 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     def replace(self, **changes: Any) -> Self:
         """This request with some fields changed."""
         return replace(self, **changes)
+
+
+def with_defaults(
+    request: LLMRequest, model: str, reasoning_effort: str | None, max_output_tokens: int | None
+) -> LLMRequest:
+    """As `replace` would, but without going over a long history again."""
+    request = copy(request)
+    force_setattr(request, "model", request.model or model)
+    if reasoning_effort and not request.reasoning_effort:
+        force_setattr(request, "reasoning_effort", reasoning_effort)
+    if max_output_tokens and request.max_output_tokens is None:
+        force_setattr(request, "max_output_tokens", max_output_tokens)
+    return request
 
 
 def as_request(request: LLMRequest | str) -> LLMRequest:

@@ -8,6 +8,7 @@ from typing import NoReturn
 from urllib.parse import quote
 
 REDACTED = "[redacted]"
+_KEY_LENGTH = 8
 
 
 class Secrets:
@@ -21,13 +22,15 @@ class Secrets:
     def __reduce__(self) -> NoReturn:
         raise TypeError("this object holds credentials, so it cannot be pickled")
 
-    def at_least(self, length: int) -> "Secrets":
+    @cached_property
+    def keys(self) -> "Secrets":
+        """For a reply's own data: a value as short as "1" is no key, and is better left alone."""
         longer = Secrets(())
-        longer._values = {value for value in self._values if len(value) >= length}
+        longer._values = {value for value in self._values if len(value) >= _KEY_LENGTH}
         return longer
 
     def appear_in(self, text: str) -> bool:
-        return any(value in text for value in self._values)
+        return any(map(text.__contains__, self._values))
 
     def redact(self, text: str) -> str:
         return self._pattern.sub(REDACTED, text) if self._values else text
@@ -41,7 +44,9 @@ class Secrets:
         # A value as short as "1" would blot out parts of unrelated words and numbers.
         return re.compile(
             "|".join(
-                re.escape(form) if len(form) >= 8 else rf"(?<![\w.]){re.escape(form)}(?!\.?\w)"
+                re.escape(form)
+                if len(form) >= _KEY_LENGTH
+                else rf"(?<![\w.]){re.escape(form)}(?!\.?\w)"
                 for form in sorted(forms, key=len, reverse=True)
             )
         )

@@ -34,7 +34,8 @@ def main(arguments: Namespace) -> int:
     options: dict[str, Any] = {"timeout": _WAIT, **llm_options(arguments)}
     # With no base URL there is only the vendor of the chosen API to ask.
     apis = APIS if "base_url" in options and not arguments.api else [options.get("api", APIS[0])]
-    llms = [LLM(**dict(options, api=api)) for api in apis]
+    options.pop("api", None)
+    llms = [LLM(api=api, **options) for api in apis]
     findings = asyncio.run(_examine_all(llms))
 
     rows = [["api", *_COLUMNS]]

@@ -22,9 +22,9 @@ _URL = "http://capture.invalid/v1"
 
 
 def main(arguments: Namespace) -> int:
-    name = arguments.file
+    name = "standard input" if arguments.file == "-" else arguments.file
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+        with sys.stdin.buffer if arguments.file == "-" else Path(name).open("rb") as file:
             data = file.read(MAX_REPLY + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {name}: {error.strerror}") from None

@@ -8,13 +8,14 @@ except ImportError:
     raise ConfigError("durable runs need the `temporal` extra of turnpipe") from None
 
 from .activities import Activities
-from .cluster import connect, create_worker, run_workflow_once
+from .cluster import RUNNER, connect, create_worker, run_workflow_once
 from .converter import DATA_CONVERTER
 from .workflows import DEFAULT_RETRY, ToolWorkflow, call_model, run_tools
 
 __all__ = [
     "DATA_CONVERTER",
     "DEFAULT_RETRY",
+    "RUNNER",
     "Activities",
     "ToolWorkflow",
     "call_model",

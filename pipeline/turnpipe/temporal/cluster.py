@@ -25,7 +25,12 @@ from .activities import Activities, OnEvent
 from .converter import DATA_CONVERTER
 from .workflows import ToolWorkflow
 
-_PASSED_THROUGH = ("turnpipe", "turnpipe_stages", "turnpipe_wire", "msgspec")
+# Temporal's sandbox would import these again for each run, and make classes of its own.
+RUNNER = SandboxedWorkflowRunner(
+    restrictions=SandboxRestrictions.default.with_passthrough_modules(
+        "turnpipe", "turnpipe_stages", "turnpipe_wire", "msgspec"
+    )
+)
 
 
 class _Settings(Struct):
@@ -64,8 +69,7 @@ def create_worker(
     **worker_options: Any,
 ) -> Worker:
     """A worker for `ToolWorkflow` and your own. The client needs `DATA_CONVERTER`."""
-    restrictions = SandboxRestrictions.default.with_passthrough_modules(*_PASSED_THROUGH)
-    worker_options.setdefault("workflow_runner", SandboxedWorkflowRunner(restrictions=restrictions))
+    worker_options.setdefault("workflow_runner", RUNNER)
     return Worker(
         client,
         task_queue=task_queue,

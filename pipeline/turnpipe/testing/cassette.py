@@ -81,8 +81,7 @@ class Cassette(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         endpoint = request.extensions["endpoint"]
-        # A value as short as "1" is no key, and blotting it out would change the reply.
-        redact = endpoint.secrets.at_least(8).redact
+        redact = endpoint.secrets.keys.redact
         sent = map_strings(json.loads(request.content), redact)
         if not self.recording:
             exchange = self._recorded(endpoint.path, sent)

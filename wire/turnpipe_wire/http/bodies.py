@@ -4,13 +4,14 @@ import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 import anyio
 import httpx
 from msgspec import Struct
 
 from ..decoder import malformed
+from ..failures import request_id
 
 _PIECE = 64 * 1024
 
@@ -24,8 +25,18 @@ class Body(Protocol):
 
 
 class HttpReply(Struct):
+    """Header names are in lower case."""
+
+    status: int
+    headers: dict[bytes, bytes]
     body: Body
-    request_id: str | None
+
+    def __repr__(self) -> str:
+        return f"HttpReply({self.status})"  # A server may echo the key in a header.
+
+    @property
+    def request_id(self) -> str | None:
+        return request_id(self.headers)
 
 
 class ScopedBody:
@@ -49,20 +60,25 @@ class ScopedBody:
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True), suppress(httpx.HTTPError, OSError):
             try:
-                if self._chunks:
-                    await self._unwind(self._chunks)
+                if hasattr(self._stream, "_httpcore_stream"):
+                    await _tidy_httpcore(self._stream, self._chunks)
+                elif close := getattr(self._chunks, "aclose", None):
+                    await close()
             finally:
                 await self._stream.aclose()
 
-    async def _unwind(self, chunks: AsyncIterator[bytes]) -> None:
-        """httpcore closes its inner generators only when an exception passes through them."""
+
+async def _tidy_httpcore(stream: Any, chunks: AsyncIterator[bytes] | None) -> None:
+    if chunks:  # Its inner generators close only when an exception passes through them.
         with anyio.CancelScope() as scope:
             scope.cancel()
-            for _ in range(_PIECE):  # Bounded, for a source that never waits.
-                if await anext(chunks, None) is None:
-                    return
-        if close := getattr(chunks, "aclose", None):
-            await close()
+            async for _ in chunks:
+                pass
+    # It would read bytes after the reply as the next call's, and has no public way to tell.
+    with suppress(AttributeError):
+        parser = stream._httpcore_stream._stream._connection._h11_state
+        if parser.trailing_data[0]:
+            parser.send_failed()
 
 
 class GzipBody:

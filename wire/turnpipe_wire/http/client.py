@@ -4,21 +4,19 @@ import re
 from contextlib import suppress
 from time import monotonic
 
-import anyio
 import httpx
 
 from ..decoder import malformed
 from ..errors import InvalidOutputError, ProviderError
-from ..failures import error_for_status, request_id
+from ..failures import error_for_status
 from ..limits import MAX_ERROR_BODY
 from ..surrogates import map_strings, mend
-from .bodies import Body, GzipBody, HttpReply, ScopedBody
+from .bodies import Body, GzipBody, HttpReply
 from .endpoint import Endpoint
 from .faults import NETWORK_ERRORS
+from .httpx_transport import HttpxTransport
 from .pools import Pools
-from .transport import CONNECT_TIMEOUT, FastBody, FastTransport
 
-_TIMEOUTS = {"connect": CONNECT_TIMEOUT}
 _ERROR_BODY_WAIT = 5.0
 _MAX_MESSAGE = 800
 
@@ -28,54 +26,38 @@ class HttpClient:
 
     def __init__(self, endpoint: Endpoint, transport: httpx.AsyncBaseTransport | None) -> None:
         self.endpoint = endpoint
-        self._source = transport or Pools(endpoint)
-        self._headers = endpoint.headers.raw
+        self._given = transport and HttpxTransport(endpoint, transport)
+        self._pools = None if transport else Pools(endpoint)
 
     async def aclose(self) -> None:
-        if isinstance(self._source, Pools):
-            await self._source.aclose()
+        if self._pools:
+            await self._pools.aclose()
 
     async def post(self, content: bytes, deadline: float) -> HttpReply:
         """A 2xx reply, whose body the caller must close."""
-        source = self._source
-        transport = await source.current() if isinstance(source, Pools) else source
-        request = httpx.Request(
-            "POST",
-            self.endpoint.url,
-            headers=[*self._headers, (b"content-length", b"%d" % len(content))],
-            stream=httpx.ByteStream(content),
-            extensions={"deadline": deadline, "timeout": _TIMEOUTS, "endpoint": self.endpoint},
-        )
-        request.read()
-        if type(transport) is FastTransport:
-            response = await transport.handle_async_request(request)
-        else:
-            with anyio.fail_after(deadline - monotonic()):
-                response = await transport.handle_async_request(request)
-
-        status = response.status_code
-        headers = {name.lower(): value for name, value in response.headers.raw}
-        body: Body = response.stream if type(response.stream) is FastBody else ScopedBody(response)
-        encoding = headers.get(b"content-encoding", b"identity").strip().lower()
+        transport = await self._pools.current() if self._pools else self._given
+        assert transport
+        reply = await transport.post(content, deadline)
+        encoding = reply.headers.get(b"content-encoding", b"").strip().lower()
         if encoding in (b"gzip", b"x-gzip"):
-            body = GzipBody(body)
-        readable = type(body) is GzipBody or encoding in (b"identity", b"")
-        if 200 <= status < 300 and readable:
-            return HttpReply(body, request_id(headers))
+            reply.body, encoding = GzipBody(reply.body), b""
+        readable = encoding in (b"", b"identity")
+        if 200 <= reply.status < 300 and readable:
+            return reply
         try:
-            if 200 <= status < 300:
+            if 200 <= reply.status < 300:
                 error = malformed(f"its content encoding is {encoding.decode('latin-1')}, not gzip")
             else:
-                text = await _error_body(body, deadline) if readable else b""
-                error = error_for_status(status, headers, text)
+                text = await _error_body(reply.body, deadline) if readable else b""
+                error = error_for_status(reply.status, reply.headers, text)
         finally:
-            await body.aclose()
-        error.request_id = request_id(headers) or error.request_id
+            await reply.body.aclose()
+        error.request_id = reply.request_id or error.request_id
         raise error
 
     def seal(self, error: ProviderError) -> ProviderError:
         """Make an error short, printable and free of secrets. Raise it outside any `except`."""
-        redact = self.endpoint.secrets.redact
+        redact, keys = self.endpoint.secrets.redact, self.endpoint.secrets.keys
         words = redact(mend(str(error)))  # Before it is shortened, which could split a secret.
         if len(words) > _MAX_MESSAGE:
             words = words[:_MAX_MESSAGE] + "…"
@@ -86,9 +68,9 @@ class HttpClient:
             text and redact(mend(text))[:200] for text in (error.code, error.request_id)
         )
         if error.partial:
-            error.partial = map_strings(error.partial, redact)
+            error.partial = map_strings(error.partial, keys.redact)
         if isinstance(error, InvalidOutputError):
-            error.raw = redact(mend(error.raw))
+            error.raw = keys.redact(mend(error.raw))
         error.__cause__ = error.__context__ = None
         return error.with_traceback(None)
 

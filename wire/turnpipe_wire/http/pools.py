@@ -12,9 +12,11 @@ import httpx
 from ..errors import ConfigError
 from .connection import KEEP_ALIVE
 from .endpoint import Endpoint
+from .httpx_transport import HttpxTransport
 from .transport import SOCKET_OPTIONS, FastTransport
 
-_Pool = tuple[httpx.AsyncBaseTransport, AsyncGenerator[None, None]]
+Transport = FastTransport | HttpxTransport
+_Pool = tuple[Transport, AsyncGenerator[None, None]]
 
 
 class Pools:
@@ -23,7 +25,7 @@ class Pools:
         self._proxy = proxy_for(endpoint)
         self._pools: dict[object, _Pool] = {}
 
-    async def current(self) -> httpx.AsyncBaseTransport:
+    async def current(self) -> Transport:
         loop = _running_loop()
         if pool := self._pools.get(loop):
             return pool[0]
@@ -37,27 +39,28 @@ class Pools:
         if pool := self._pools.get(_running_loop()):
             await pool[1].aclose()
 
-    def _create(self, fast: bool) -> httpx.AsyncBaseTransport:
+    def _create(self, fast: bool) -> Transport:
         endpoint = self._endpoint
         tls = None
         if endpoint.url.scheme == "https":
             tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         if fast and not self._proxy:
-            return FastTransport(endpoint.url, endpoint.port, tls)
+            return FastTransport(endpoint, tls)
         limits = httpx.Limits(
             max_connections=None, max_keepalive_connections=100, keepalive_expiry=KEEP_ALIVE
         )
-        return httpx.AsyncHTTPTransport(
+        transport = httpx.AsyncHTTPTransport(
             # Plain http needs no trust store, and loading one takes milliseconds.
             verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             proxy=self._proxy,
             limits=limits,
             socket_options=SOCKET_OPTIONS,
         )
+        return HttpxTransport(endpoint, transport)
 
 
 async def _close_at_shutdown(
-    transport: httpx.AsyncBaseTransport, pools: dict[object, _Pool], loop: object
+    transport: Transport, pools: dict[object, _Pool], loop: object
 ) -> AsyncGenerator[None, None]:
     """Parked at its yield. An event loop closes all such generators before it ends."""
     try:

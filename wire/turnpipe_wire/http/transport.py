@@ -1,15 +1,18 @@
-"""The default httpx transport on asyncio: one origin, and a list of idle connections."""
+"""The default transport on asyncio: one URL, only POST, and a list of idle connections.
+
+It builds no `httpx.Request` or `httpx.Response`, which would be a seventh of a small call's CPU.
+"""
 
 import asyncio
-import math
 import socket
 import ssl
-from collections.abc import AsyncIterator
 from time import monotonic
 
 import httpx
 
+from .bodies import HttpReply
 from .connection import Connection
+from .endpoint import Endpoint
 
 CONNECT_TIMEOUT = 30.0
 SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
@@ -19,17 +22,15 @@ if hasattr(socket, "TCP_KEEPIDLE"):  # A NAT forgets a call that is silent for m
 _READ_SIZE = 64 * 1024
 
 
-class FastBody(httpx.AsyncByteStream):
-    """A reply's body. `read` takes a deadline, so that no read needs a cancel scope."""
+class _Lease:
+    """A connection, as the body of the one reply that it is lent for."""
+
+    __slots__ = ("_connection", "_idle", "read")
 
     def __init__(self, connection: Connection, idle: dict[Connection, None]) -> None:
         self._connection: Connection | None = connection
         self._idle = idle
         self.read = connection.read
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while chunk := await self.read(math.inf):
-            yield chunk
 
     async def aclose(self) -> None:
         connection, self._connection = self._connection, None
@@ -37,28 +38,30 @@ class FastBody(httpx.AsyncByteStream):
             self._idle[connection] = None
 
 
-class FastTransport(httpx.AsyncBaseTransport):
-    """Belongs to one event loop. A request's `deadline` extension bounds the wait for headers."""
+class FastTransport:
+    """Belongs to one event loop."""
 
-    def __init__(self, url: httpx.URL, port: int, tls: ssl.SSLContext | None) -> None:
-        self._host, self._port, self._tls = url.raw_host.decode(), port, tls
-        self._request_line = b"POST " + url.raw_path + b" HTTP/1.1"
+    def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext | None) -> None:
+        self._host, self._port, self._tls = endpoint.url.raw_host.decode(), endpoint.port, tls
+        lines = [
+            b"POST %b HTTP/1.1" % endpoint.url.raw_path,
+            *map(b": ".join, endpoint.headers.raw),
+        ]
+        self._head = b"\r\n".join(lines)
         self._buffer = memoryview(bytearray(_READ_SIZE))
         self._idle: dict[Connection, None] = {}
         self._open: set[Connection] = set()
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        deadline = request.extensions["deadline"]
+    async def post(self, content: bytes, deadline: float) -> HttpReply:
         connection = self._reuse() or await self._connect(deadline)
         try:
-            lines = [self._request_line, *map(b": ".join, request.headers.raw), b"\r\n"]
-            connection.send(b"\r\n".join(lines), request.content)
-            await connection.read_head(deadline)
+            await connection.send(
+                b"%b\r\ncontent-length: %d\r\n\r\n" % (self._head, len(content)), content, deadline
+            )
         except BaseException:
             connection.close()
             raise
-        body = FastBody(connection, self._idle)
-        return httpx.Response(connection.status, headers=connection.headers, stream=body)
+        return HttpReply(connection.status, connection.headers, _Lease(connection, self._idle))
 
     async def aclose(self) -> None:
         for connection in list(self._open):

@@ -58,7 +58,7 @@ def encode(
 
 def _system(instructions: str | None, history: Sequence[Item]) -> list[Body]:
     """Only some models take a system message among the others, so all of them go here."""
-    texts = [m.text for m in history if type(m) is Message and m.role in ("system", "developer")]
+    texts = [m.text for m in history if type(m) is Message and m.role in {"system", "developer"}]
     blocks: list[Body] = [
         {"type": "text", "text": text} for text in (instructions, *texts) if text and text.strip()
     ]

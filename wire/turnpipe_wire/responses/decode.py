@@ -190,8 +190,8 @@ class ResponsesDecoder(Decoder[_Event]):
 
     def _close(self, slot: Slot, item: Raw) -> None:
         if slot.kind == "message":
-            self._complete(slot, "".join(items.part_texts(item, "content")), TextDelta)
-            if refusal := "".join(items.part_texts(item, "content", "refusal")):
+            self._complete(slot, items.part_text(item, "content"), TextDelta)
+            if refusal := items.part_text(item, "content", "refusal"):
                 slot.refusal = [refusal]
         elif slot.kind == "reasoning":
             self._complete(slot, items.reasoning_text(item, slot.channel), ReasoningDelta)

@@ -21,21 +21,19 @@ HOSTED = (
 )
 
 
-def part_texts(item: Raw, field: str, key: str = "text") -> list[str]:
-    """The text under *key* in each of the parts under *field*."""
+def part_text(item: Raw, field: str, key: str = "text") -> str:
+    """The text under *key* in all of the parts under *field*."""
     parts = item.get(field) or []
     if isinstance(parts, str):
-        return [parts] if key == "text" else []
-    if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
-        raise malformed(f"an item's {field} is not a list of parts")
-    texts = [part.get(key) for part in parts]
-    if not all(text is None or isinstance(text, str) for text in texts):
-        raise malformed(f"a part's {key} is not a string")
-    return [text or "" for text in texts]
+        return parts if key == "text" else ""
+    try:
+        return "".join([text for part in parts if (text := part.get(key)) is not None])
+    except (TypeError, AttributeError):
+        raise malformed(f"an item's {field} is not a list of text parts") from None
 
 
 def reasoning_text(item: Raw, streamed_as: str | None) -> str:
-    content, summary = "".join(part_texts(item, "content")), "".join(part_texts(item, "summary"))
+    content, summary = part_text(item, "content"), part_text(item, "summary")
     return summary or content if "summary" in (streamed_as or "") else content or summary
 
 
