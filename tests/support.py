@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,6 +110,11 @@ async def eventually(condition, seconds=10):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         await anyio.sleep(0.005)
+
+
+def cli(*arguments, stdin=""):
+    command = [sys.executable, "-X", "utf8", "-m", "turnpipe", *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", timeout=600)
 
 
 def from_environment(name, what):

@@ -1,0 +1,84 @@
+"""A server that hands each connection to a function, for replies below the level of HTTP."""
+
+import contextlib
+import re
+import socket
+import socketserver
+import struct
+import threading
+
+from strategies import frames_of
+from turnpipe.testing import Reply
+
+HEAD = b"HTTP/1.1 200 OK\r\n"
+CHUNKED = HEAD + b"transfer-encoding: chunked\r\n\r\n"
+
+
+def answer(text="Hello there", streaming=True):
+    return b"".join(frames_of("responses", Reply(text), streaming))
+
+
+def chunked(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def sized(body, head=HEAD):
+    return b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body)
+
+
+def read_head(sock):
+    head = b""
+    while not head.endswith(b"\r\n\r\n"):
+        if not (byte := sock.recv(1)):
+            raise EOFError
+        head += byte
+    return head
+
+
+def read_request(sock):
+    remaining = int(re.search(rb"(?i)content-length: (\d+)", read_head(sock))[1])
+    while remaining:
+        if not (data := sock.recv(remaining)):
+            raise EOFError
+        remaining -= len(data)
+
+
+def reset(sock):
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    sock.close()
+
+
+class RawServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, handle):
+        super().__init__(("127.0.0.1", 0), None)
+        self._handle = handle
+        self.connections = self.closed = 0
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.base_url = f"http://{self.address}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, sock, address):
+        self.connections += 1
+        with contextlib.suppress(OSError, EOFError), sock:
+            self._handle(sock)
+        self.closed += 1
+
+
+def replying(*pieces):
+    """A server that sends these bytes after a request, and closes."""
+
+    def handle(sock):
+        read_request(sock)
+        for piece in pieces:
+            sock.sendall(piece)
+
+    return RawServer(handle)

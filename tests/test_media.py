@@ -1,0 +1,92 @@
+import base64
+import json
+import os
+
+import msgspec
+import pytest
+
+import turnpipe as tp
+from support import PDF, PNG, answering, events_of, sent, sent_bytes
+
+ENCODED = base64.b64encode(PNG).decode()
+ITEM = {"type": "image_generation_call", "id": "../../ig", "status": "completed", "result": ENCODED}
+BODY = json.dumps({"output": [ITEM]}).encode()
+DRAW = tp.LLMRequest("Draw.", tools=[tp.ImageGeneration()])
+
+
+def test_a_path_is_read_at_once(tmp_path):
+    for name, data, media_type in (
+        ("a.jpg", PNG, "image/png"),
+        ("b", PDF, "application/pdf"),
+        ("c.json", b"{}", "text/plain"),
+    ):
+        (tmp_path / name).write_bytes(data)
+        file = tp.File.from_path(tmp_path / name)
+        assert (file.data, file.media_type, file.filename) == (data, media_type, name)
+    assert tp.Image.from_path(tmp_path / "a.jpg") == tp.Image(PNG, "image/png")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        tp.Image,
+        lambda: tp.Image(b"not an image"),
+        lambda: tp.Image(PNG, 'image/png","x":"'),
+        lambda: tp.Image.from_url("file:///etc/hosts"),
+        lambda: tp.Image.from_path("absent.png"),
+        lambda: tp.Message("assistant", [tp.Image(PNG)]),
+        lambda: tp.ToolResult("c", {"a": 1}),
+    ],
+)
+def test_bad_parts_are_refused(make):
+    with pytest.raises(tp.RequestError):
+        make()
+
+
+async def test_a_generated_image_is_stored_and_replayed(tmp_path):
+    options = {"profile": "openai", "artifacts": tmp_path}
+    work, done = await events_of(answering("responses", BODY, **options), DRAW)
+    ref = work.image.artifact
+    assert ref == tp.ArtifactRef.of(PNG, "image/png") and done.response.output == (work,)
+    assert [path.name for path in tmp_path.rglob("*")] == [ref.digest]
+    request = DRAW.then(done.response, "Bluer.")
+    assert ENCODED.encode() not in msgspec.json.encode(request)
+    assert (await sent("responses", request, **options))["input"][1] == ITEM
+
+    (tmp_path / ref.digest).write_bytes(PNG + b"!")
+    with pytest.raises(tp.RequestError, match="damaged"):
+        await answering("responses", BODY, **options).invoke(request)
+    (tmp_path / ref.digest).unlink()
+    with pytest.raises(tp.RequestError, match="cannot be loaded"):
+        await answering("responses", BODY, **options).invoke(request)
+
+
+async def test_an_image_stays_inline_when_it_cannot_be_stored(tmp_path):
+    (tmp_path / "file").touch()
+    for store in None, tmp_path / "file":
+        response = await answering("responses", BODY, artifacts=store).invoke("Hi")
+        assert response.output[0].image.data == PNG
+
+
+async def test_an_artifact_as_input(api, tmp_path):
+    store = tp.FileArtifactStore(tmp_path)
+    ref = await store.save(PNG, "image/png")
+    request = tp.LLMRequest(tp.Message("user", tp.Image.from_artifact(ref)))
+    assert ENCODED.encode() in await sent_bytes(api, request, artifacts=store)
+    with pytest.raises(tp.RequestError, match="artifacts="):
+        await answering(api, b"").invoke(request)
+    with pytest.raises(tp.RequestError, match="digest"):
+        await store.load(tp.ArtifactRef("../x", 1, "image/png"))
+
+
+async def test_collect_spares_what_is_used_recent_or_not_ours(tmp_path):
+    store = tp.FileArtifactStore(tmp_path)
+    used, old, resaved = [await store.save(PNG + bytes([n]), "image/png") for n in range(3)]
+    (tmp_path / "notes.txt").touch()
+    for path in tmp_path.iterdir():
+        os.utime(path, (0, 0))
+    assert await store.save(PNG + b"\2", "image/png") == resaved
+    kept = tp.LLMRequest(tp.Message("user", tp.Image.from_artifact(used)))
+    assert await store.collect([kept]) == 1
+    assert {path.name for path in tmp_path.iterdir()} == {used.digest, resaved.digest, "notes.txt"}
+    assert not store.path(old).exists()
