@@ -1,0 +1,5 @@
+from . import sdk
+
+
+class Client(sdk.Client):
+    aiohttp = True

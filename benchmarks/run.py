@@ -1,0 +1,175 @@
+"""turnpipe beside its peers. Prints a table, and writes it with a chart under --out.
+
+uv run --group peers python benchmarks/run.py
+"""
+
+import argparse
+import compileall
+import json
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import report
+from processes import HERE, Worker, serving, spawn
+from workload import APIS, deltas
+
+CLIENTS = ("floor", "turnpipe", "sdk", "sdk_aiohttp", "lm15", "pydantic_ai", "litellm")
+CPU_JOBS = {
+    "paced": ("streams", {"kind": "text", "count": 100, "mode": "paced", "concurrent": 50}),
+    **{
+        f"burst {kind}": (
+            "streams",
+            {"kind": kind, "count": 2000, "mode": "burst", "concurrent": 1, "repeat": 3},
+        )
+        for kind in ("text", "reasoning", "arguments")
+    },
+    "small call": ("calls", {"large": False}),
+    "large call": ("calls", {"large": True}),
+}
+LATENCY_JOBS = {
+    1: {"concurrent": 1, "count": 2, "repeat": 50, "ramp": 0},
+    500: {"concurrent": 500, "count": 50, "repeat": 3, "ramp": 1},
+}
+
+
+class Run:
+    def __init__(self, port, clients, apis, rounds):
+        self.port, self.clients, self.apis, self.rounds = port, clients, apis, rounds
+        self.samples = defaultdict(list)
+
+    def record(self, row, api, client, value):
+        self.samples[row, api, client].append(value)
+        print(f"{row:24} {api:17} {client:12} {value:10.2f}", file=sys.stderr, flush=True)
+
+    def interleaved(self, job, options):
+        """(api, client, result), with every client once in each round, after a warm-up."""
+        with ExitStack() as stack:
+            workers = [stack.enter_context(Worker(name, self.port)) for name in self.clients]
+            for api in self.apis:
+                for round_number in range(self.rounds + 1):
+                    for worker in workers:
+                        result = worker.run(job, api, **options)
+                        if round_number:
+                            yield api, worker.name, result
+
+    def cpu(self):
+        for row, (job, options) in CPU_JOBS.items():
+            for api, client, value in self.interleaved(job, options):
+                self.record(row, api, client, value)
+
+    def latency(self):
+        for streams, options in LATENCY_JOBS.items():
+            for api, client, result in self.interleaved("latency", options):
+                del result["rate"]
+                for name, value in result.items():
+                    self.record(f"{name} at {streams}", api, client, value)
+
+    def capacity(self):
+        for api in self.apis:
+            for client in self.clients:
+                with Worker(client, self.port) as worker:
+                    self.record("capacity", api, client, _most_streams(worker, api))
+
+    def memory(self):
+        for api in self.apis:
+            for client in set(self.clients) - {"floor"}:
+                with Worker(client, self.port) as worker:
+                    try:
+                        self.record(
+                            "memory", api, client, worker.run("memory", api, concurrent=2000)
+                        )
+                    except RuntimeError as error:
+                        if client == "turnpipe" or "TimeoutError" not in str(error):
+                            raise
+                        print(f"{client} did not open 2,000 streams on {api}", file=sys.stderr)
+
+    def start(self):
+        """turnpipe is timed twice: httpx imports rich and click where a peer has installed them."""
+        url = f"http://127.0.0.1:{self.port}/text-20-burst/v1"
+        with tempfile.TemporaryDirectory() as folder:
+            pythons = {name: sys.executable for name in self.clients if name != "floor"}
+            pythons["turnpipe beside peers"] = pythons["turnpipe"]
+            pythons["turnpipe"] = _install_alone(folder)
+            for api in self.apis:
+                for _ in range(self.rounds * 2 + 1):
+                    for client, python in pythons.items():
+                        start = time.perf_counter()
+                        with spawn(
+                            "first_answer.py", client.split()[0], api, url, python=python
+                        ) as p:
+                            answer = p.stdout.readline()
+                            elapsed = time.perf_counter() - start
+                        assert answer.strip() == "".join(deltas("text", 20)).strip(), client
+                        self.record("start", api, client, elapsed * 1e3)
+
+    def partial(self):
+        import partial_parsing
+
+        for api in self.apis:
+            for _ in range(self.rounds):
+                for client, value in partial_parsing.measure(api, self.port).items():
+                    self.record("partial", api, client, value)
+
+
+def _most_streams(worker, api):
+    """The most that get 50 events/s with a p99 lag under 50 ms, to within 10%."""
+
+    def holds(streams):
+        result = worker.run("latency", api, concurrent=streams, count=150, repeat=1, ramp=1.5)
+        return result["between p99"] < 50 and result["rate"] > 0.95
+
+    worker.run("latency", api, concurrent=5, count=5, repeat=1, ramp=0)
+    low, high = 0, 250
+    while holds(high):
+        low, high = high, high * 2
+    while high - low > max(10, low / 10):
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+def _install_alone(folder):
+    python = f"{folder}/bin/python"
+    subprocess.run(["uv", "venv", "-q", "-p", sys.executable, folder], check=True)
+    install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python, HERE.parent]
+    subprocess.run(install, check=True)
+    return python
+
+
+def main():
+    parts = ("cpu", "latency", "capacity", "memory", "start", "partial")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
+    parser.add_argument("--apis", nargs="+", choices=APIS, default=APIS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=HERE / "results")
+    arguments = parser.parse_args()
+
+    for folder in (
+        sysconfig.get_path("purelib"),
+        *(HERE.parent / n for n in ("pipeline", "stages", "wire")),
+    ):
+        compileall.compile_dir(folder, quiet=2, workers=0)
+    with serving() as port:
+        run = Run(port, arguments.clients, arguments.apis, arguments.rounds)
+        for part in arguments.only:
+            getattr(run, part)()
+    medians = {key: median(values) for key, values in run.samples.items()}
+    arguments.out.mkdir(exist_ok=True)
+    (arguments.out / "samples.json").write_text(json.dumps(list(run.samples.items())))
+    (arguments.out / "table.md").write_text(table := report.table(medians))
+    if "cpu" in arguments.only:
+        report.chart(medians, arguments.out / "chart.png")
+    print(table)
+
+
+if __name__ == "__main__":
+    main()

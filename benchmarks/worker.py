@@ -1,0 +1,38 @@
+"""Runs jobs for one client: a JSON line in, and a JSON line out."""
+
+import asyncio
+import functools
+import gc
+import importlib
+import json
+import os
+import resource
+import sys
+import traceback
+
+import jobs
+
+
+async def main(name, port):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    results, sys.stdout = sys.stdout, sys.stderr
+    module = importlib.import_module(f"clients.{name}")
+
+    @functools.cache
+    def connect(api, scenario):
+        return module.Client(api, f"http://127.0.0.1:{port}/{scenario}/v1")
+
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        job, api, options = json.loads(line)
+        # As a tuned service would, so that a peer's many modules are not rescanned mid-run.
+        gc.collect()
+        gc.freeze()
+        try:
+            result = await getattr(jobs, job)(functools.partial(connect, api), **options)
+        except Exception:
+            result = {"error": traceback.format_exc()}
+        print(json.dumps(result), file=results, flush=True)
+    os._exit(0)
+
+
+asyncio.run(main(*sys.argv[1:]))

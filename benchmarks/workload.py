@@ -1,0 +1,49 @@
+"""What the benchmark's server says and what its clients send. It imports no client."""
+
+import json
+
+APIS = ("responses", "chat_completions", "messages")
+MODELS = {"responses": "gpt-4.1", "chat_completions": "gpt-4.1", "messages": "claude-sonnet-4-6"}
+PROMPT = "Tell me about the weather."
+PACE = 0.02
+STAMP = "#" * 16  # The server replaces it with the time of sending, in microseconds.
+
+_WORDS = ("The", " weather", " in", " Zürich", " is", " mild", ",", " with", " light", " rain", ".")
+
+
+def deltas(kind, count):
+    if kind == "stamped":
+        return [STAMP] * count
+    words = [_WORDS[n % len(_WORDS)] for n in range(count)]
+    if kind != "arguments":
+        return words
+    text = json.dumps({"text": "".join(words)}, ensure_ascii=False, separators=(",", ":"))
+    return [text[start : start + 5] for start in range(0, len(text), 5)]
+
+
+def tools(count=40):
+    """(name, description, parameters)"""
+    properties = {
+        "path": {"type": "string", "description": "Where the file is, from the project's root."},
+        "limit": {"type": "integer", "description": "How many lines to return at most."},
+        "mode": {"type": "string", "enum": ["text", "outline", "diff"]},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["path"]}
+    about = "Reads part of the project and returns it as text. Use it before any edit. "
+    return [(f"tool_{n}", about * 2, json.loads(json.dumps(schema))) for n in range(count)]
+
+
+def rounds(count=50):
+    """(question, call id, tool, arguments, result, answer): 4 turns each, before the prompt."""
+    for n in range(count):
+        arguments = {"path": f"src/module_{n}.py", "limit": 80}
+        result = f'def function_{n}(value):\n    return "résumé" + value\n' * 8
+        answer = f"Module {n} defines one function, which prefixes its argument. " * 3
+        yield (
+            f"What does module {n} do?",
+            f"call_{n:020}",
+            f"tool_{n % 40}",
+            arguments,
+            result,
+            answer,
+        )
