@@ -113,6 +113,8 @@ class _Calls:
 
     def place(self, end: End) -> None:
         """Put the calls where the decoder marked their places, or else last."""
+        if not self._drafts:
+            return
         slots = [(i, item) for i, item in enumerate(end.output) if type(item) is CallSlot]
         placed = [(i, slot, self._by_label[slot.label]) for i, slot in slots]
         for draft in () if slots else self._drafts:
