@@ -129,7 +129,7 @@ def test_inspect_a_capture(api, tmp_path):
 
     result = cli("inspect", "-", stdin=body.replace(b'"MARK"', b"7", 1).decode())
     line = body.count(b"\n", 0, body.index(b"MARK")) + 1
-    assert result.returncode == 1 and f"line {line} " in result.stderr and "`int`" in result.stderr
+    assert result.returncode == 1 and f"line {line} " in result.stderr and "int" in result.stderr
     assert json.loads(result.stdout) == {"type": "text_delta", "text": "One"}
 
 

@@ -22,8 +22,18 @@ from turnpipe_wire.http.pools import Pools
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DECISIONS = {
     "refund": {"type": "noul", "noul": 1},
-    "team": {"type": "choice", "choice": "other", "confidence": 1, "probabilities": {"shipping": 0, "other": 1}},
-    "urgency": {"type": "score", "score": 2, "confidence": 1, "probabilities": {"0": 0, "1": 0, "2": 1}},
+    "team": {
+        "type": "choice",
+        "choice": "other",
+        "confidence": 1,
+        "probabilities": {"shipping": 0, "other": 1},
+    },
+    "urgency": {
+        "type": "score",
+        "score": 2,
+        "confidence": 1,
+        "probabilities": {"0": 0, "1": 0, "2": 1},
+    },
 }
 
 

@@ -231,3 +231,10 @@ async def test_the_first_stored_format_still_gives_the_same_bytes(api):
     if os.environ.get("UPDATE_GOLDEN"):
         golden.write_bytes(content)
     assert content == golden.read_bytes()
+
+
+async def test_text_never_sits_between_a_call_and_its_result():
+    results = [tp.ToolResult(call.id, "x") for call in (PARIS, ROME)]
+    request = tp.LLMRequest(["Hi", PARIS, tp.Message("assistant", "And:"), ROME, *results])
+    kinds = [item["type"] for item in (await sent("responses", request))["input"]]
+    assert kinds[:4] == ["message", "message", "function_call", "function_call"]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 import jsonschema
@@ -212,3 +213,23 @@ def test_a_tool_from_a_function(docstring):
     assert "days" not in bound.parameters["properties"]
     with pytest.raises(tp.RequestError, match="args"):
         tp.Tool.from_function(lambda *args: None)
+
+
+async def test_signatures_as_people_write_them():
+    missing = object()
+
+    def read(
+        path: Annotated[Path, "Which file."],
+        lines: Annotated[int, pydantic.Field(le=5)] = 1,
+        mode: str = pydantic.Field("text", description="How."),
+        marker: str = missing,
+    ) -> "OnlyForTypeCheckers":  # noqa: F821
+        return [path.suffix, lines, mode, marker is missing]
+
+    fields = tp.Tool.from_function(read).parameters["properties"]
+    assert fields["path"] == {"type": "string", "description": "Which file."}
+    assert (fields["lines"]["maximum"], fields["mode"]["description"]) == (5, "How.")
+    calls = [tp.ToolCall(f"c{n}", "read", {"path": "a.py", "lines": n}) for n in (5, 6)]
+    outcome = await tp.run_tools(FakeLLM([Reply(calls=calls), "Done."]), "Hi", [read])
+    good, bad = outcome.history.input[3:5]
+    assert good.content == '[".py",5,"text",true]' and bad.is_error

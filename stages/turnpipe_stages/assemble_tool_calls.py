@@ -14,7 +14,7 @@ import msgspec
 
 from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.events import ToolCallDelta
-from turnpipe_wire.items import Call, CustomToolCall, Opaque, ToolCall
+from turnpipe_wire.items import Call, CustomToolCall, Message, Opaque, ToolCall
 from turnpipe_wire.jsonio import check_depth
 from turnpipe_wire.limits import MAX_CALLS, over_limit
 from turnpipe_wire.request import LLMRequest
@@ -28,7 +28,7 @@ async def assemble_tool_calls(request: LLMRequest, send: SendSignals) -> AsyncIt
     calls = None
     async for event in send(request):
         if type(event) is CallFragment:
-            calls = calls or _Calls()
+            calls = calls or _Calls({tool.name for tool in request.tools})
             if preview := calls.add(event):
                 yield preview
             continue
@@ -40,6 +40,7 @@ async def assemble_tool_calls(request: LLMRequest, send: SendSignals) -> AsyncIt
 class _Draft:
     def __init__(self, index: int, first: CallFragment) -> None:
         self.index = index
+        self.label = first.label
         self.custom = first.custom
         self.id = first.id or ""
         self.name = first.name or ""
@@ -87,7 +88,8 @@ class _Draft:
 
 
 class _Calls:
-    def __init__(self) -> None:
+    def __init__(self, offered: set[str]) -> None:
+        self._offered = offered
         self._drafts: list[_Draft] = []
         self._by_label: dict[int | None, _Draft] = {}
         self._by_id: dict[tuple[int | None, str | None], _Draft] = {}
@@ -132,7 +134,7 @@ class _Calls:
             end.output[position] = draft.finish(call_id, slot)
         # No arguments and free text look the same whole or cut.
         position, _, last = placed[-1]
-        if position == len(end.output) - 1:
+        if all(type(item) is Message and not item.content for item in end.output[position + 1 :]):
             end.last_call_may_be_cut = last.custom or not "".join(last.pieces).strip()
 
     def _continued_by(self, fragment: CallFragment, current: _Draft | None) -> _Draft | None:
@@ -140,13 +142,14 @@ class _Calls:
         if fragment.opens:
             return None
         draft = self._by_id.get((fragment.label, fragment.id)) or current
+        if draft is None and not fragment.name and self._drafts:
+            # The index is there in some fragments and not in others.
+            last = self._drafts[-1]
+            draft = last if last.label is None or last.id == fragment.id else None
         if draft is None:
             return None
         if (name := fragment.name) and draft.name:
-            if fragment.id and draft.id:
-                if fragment.id != draft.id:
-                    return None
-            elif draft.is_whole() or (draft.pieces and name != draft.name):
+            if self._is_another(draft, fragment, name):
                 return None
             if not draft.pieces:  # The name may come in pieces too.
                 draft.name = name if name.startswith(draft.name) else draft.name + name
@@ -154,6 +157,15 @@ class _Calls:
                     raise over_limit("4096 characters for a tool's name")
         draft.name, draft.id = draft.name or name or "", draft.id or fragment.id or ""
         return draft
+
+    def _is_another(self, draft: _Draft, fragment: CallFragment, name: str) -> bool:
+        if fragment.id and draft.id:
+            if fragment.id != draft.id:
+                return True
+        elif draft.is_whole():
+            return True
+        two_tools = {draft.name, name} <= self._offered and draft.name + name not in self._offered
+        return name != draft.name and (bool(draft.pieces) or two_tools)
 
     def _open(self, fragment: CallFragment) -> _Draft:
         if len(self._drafts) == MAX_CALLS:
@@ -166,7 +178,7 @@ class _Calls:
 
     def _restate(self, draft: _Draft, fragment: CallFragment) -> ToolCallDelta | None:
         draft.id, draft.name = fragment.id or draft.id, fragment.name or draft.name
-        if not fragment.text:
+        if not fragment.text or (fragment.text == "{}" and draft.pieces):  # Only a placeholder.
             return None
         streamed = "".join(draft.pieces)
         draft.pieces = [fragment.text]

@@ -98,6 +98,12 @@ class Decoder(ABC, Generic[EventT]):
             parsed: T = self._convert(self.parse_leniently(data), parser.type)
             return parsed
 
+    def lacks(self, what: str, data: bytes) -> ProviderError:
+        """For a plain body that is JSON but no reply: an error in some shape, or anything else."""
+        if _is_error(payload := self.parse_leniently(data)):
+            return error_in_reply(payload)
+        return malformed(f"it has no {what}: {data[:4096].decode(errors='replace')}")
+
     def parse_leniently(self, data: bytes) -> Any:
         """Servers written in Python or JavaScript send NaN and lone surrogates: not quite JSON."""
         try:
@@ -129,7 +135,7 @@ class Decoder(ABC, Generic[EventT]):
                 return
             raise
         event_type = text_or_none(member(payload, "type")) or name
-        if event_type and not self.reads(event_type) and not member(payload, "error"):
+        if event_type and not self.reads(event_type) and not event_type.endswith("error"):
             return
         if isinstance(payload, dict):
             payload.setdefault("type", name)
@@ -139,5 +145,13 @@ class Decoder(ABC, Generic[EventT]):
         try:
             return msgspec.convert(payload, kind)
         except ValueError as error:
-            first = payload[0] if isinstance(payload, list) and payload else payload
-            raise (error_in_reply(first) if member(first, "error") else malformed(error)) from None
+            raise (error_in_reply(payload) if _is_error(payload) else malformed(error)) from None
+
+
+def _is_error(payload: Any) -> bool:
+    first = payload[0] if isinstance(payload, list) and payload else payload
+    return bool(
+        member(first, "error")
+        or "error" in (member(first, "type"), member(first, "object"), member(first, "status"))
+        or text_or_none(member(first, "message") or member(first, "detail"))
+    )

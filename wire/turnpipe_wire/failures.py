@@ -23,7 +23,8 @@ _QUOTA = (
 _TRANSIENT = (
     r"overload|rate[ _-]?limit|too[ _]many[ _]requests|slow_down|time[ _]?out|timed out|abort"
     r"|network|server[ _]?error|api_error|internal[ _]?(server|error)|unavailable"
-    r"|resource_exhausted|insufficient_system_resource"
+    r"|resource_exhausted|insufficient_system_resource|server had an error|bad gateway"
+    r"|connection (was )?(reset|closed|lost|refused|error)|disconnected"
 )
 _CALLERS_FAULT = r"invalid|authentication|permission|not_found|bad[ _]?request"
 _CODE_KEYS = ("error_code", "code", "type", "error_type", "status", "reason", "status_code")
@@ -104,8 +105,10 @@ def _classified(payload: Any, status: int) -> ProviderError:
     if meant != 200:
         retryable = meant in (408, 429) or 500 <= meant <= 599
     else:
-        ours = _mentions(_CALLERS_FAULT, " ".join(names))
-        retryable = _mentions(_TRANSIENT, evidence) and not (ours or quota)
+        # A code is better evidence than words, such as "download timed out" of a bad image URL.
+        named = " ".join(names)
+        by_words = _mentions(_TRANSIENT, evidence) and not _mentions(_CALLERS_FAULT, named)
+        retryable = (_mentions(_TRANSIENT, named) or by_words) and not quota
 
     kind = ProviderError
     if retryable:

@@ -4,6 +4,7 @@ Pydantic models are recognised by their methods, so pydantic is never imported.
 """
 
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -77,10 +78,14 @@ def _schema_of(kind: Any) -> Schema:
     nested: Schema = {}
 
     def describe_model(model: Any) -> Schema:
+        if issubclass(model, PurePath):
+            return {"type": "string"}
         if not hasattr(model, "model_json_schema"):
             raise NotImplementedError
         schema: Schema = model.model_json_schema()
-        nested.update(schema.pop("$defs", {}))
+        for name, definition in schema.pop("$defs", {}).items():
+            if nested.setdefault(name, definition) != definition:
+                raise TypeError(f"two different models are named {name}")
         return schema
 
     schema = msgspec.json.schema(kind, schema_hook=describe_model)
@@ -94,6 +99,8 @@ def _validate(text: str | bytes, kind: type[T]) -> T:
 
 
 def _validate_model(model: Any, data: Any) -> Any:
+    if issubclass(model, PurePath):
+        return model(data)
     if not hasattr(model, "model_validate_json"):
         raise NotImplementedError
     return model.model_validate_json(msgspec.json.encode(data))

@@ -35,8 +35,8 @@ class NotStrictError(ValueError):
 def make_strict(schema: Schema, dialect: Dialect) -> Schema:
     try:
         root = inline_root(schema)
-        if root.get("type") != "object":
-            raise NotStrictError("its root is not an object")
+        if root.get("type") != "object" or root.keys() & {"anyOf", "oneOf"}:
+            raise NotStrictError("its root is not one plain object")
         if not dialect.recursion:
             _refuse_cycles(root, root, [], set())
         return _adapt(root, root, dialect)

@@ -1,5 +1,6 @@
 """Lone surrogates, which JSON can carry and UTF-8 cannot."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """A copy of *value* with *change* applied to every str inside it."""
     if type(value) is str:
         return change(value)
+    if type(value) is float and not math.isfinite(value):
+        return None  # As it would be once stored.
     if isinstance(value, dict):
         return {map_strings(k, change): map_strings(v, change) for k, v in value.items()}
     if isinstance(value, list | tuple):

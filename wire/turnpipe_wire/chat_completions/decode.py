@@ -65,6 +65,7 @@ class _Chunk(Struct, gc=False):
     x_groq: Any = None
     error: Any = None
     object: Any = None
+    type: Any = None
 
 
 class ChatDecoder(Decoder[_Chunk]):
@@ -78,7 +79,7 @@ class ChatDecoder(Decoder[_Chunk]):
         super().__init__(origin)
         self._accept_done = accept_done
         self._choice: int | None = None
-        self._saw_delta = False
+        self._has_calls = self._by_message = False
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._citations: list[Citation] = []
@@ -98,16 +99,15 @@ class ChatDecoder(Decoder[_Chunk]):
         self.whole = self.whole or (self._accept_done and self._choice is not None)
 
     def on_event(self, event: _Chunk, data: bytes) -> None:
-        if event.error or event.object == "error":
+        if event.error or event.object == "error" or event.type == "error":
             raise error_in_reply(data)
         for choice in event.choices or ():
             if choice.index != self._choice and not self._is_first(choice):
                 continue
             if (delta := choice.delta) is not None:
-                self._saw_delta = True
                 self._on_delta(delta, whole=False)
-            elif choice.message and not self._saw_delta:
-                self._on_delta(choice.message, whole=True)
+            if choice.message is not None:
+                self._on_message(choice.message)
             if choice.finish_reason or choice.error:
                 self._on_finish(choice)
         if self._choice is None and event.choices:
@@ -124,7 +124,7 @@ class ChatDecoder(Decoder[_Chunk]):
         self.on_event(body, data)
         if not any(choice.message or choice.delta for choice in body.choices or ()):
             if not self.whole:
-                raise malformed(f"it has no choices: {data[:4096].decode(errors='replace')}")
+                raise self.lacks("choices", data)
             if self._reason() == "stop":
                 raise malformed("its choice has no message")
         self.whole = True
@@ -147,6 +147,14 @@ class ChatDecoder(Decoder[_Chunk]):
         if self._choice is None:
             self._choice = choice.index
         return choice.index in (None, self._choice)
+
+    def _on_message(self, message: _Delta) -> None:
+        """Beside deltas that have output, a message only repeats them."""
+        if self._by_message or not (
+            self._text or self._reasoning or self._refusal or self._has_calls
+        ):
+            self._on_delta(message, whole=True)
+            self._by_message = bool(self._text or self._reasoning or self._has_calls)
 
     def _on_delta(self, delta: _Delta, whole: bool) -> None:
         if delta.reasoning_content:
@@ -199,6 +207,7 @@ class ChatDecoder(Decoder[_Chunk]):
                 self._on_delta(_Delta(content=_text_in(part.get("text"))), whole=False)
 
     def _on_call(self, call: _Call, whole: bool) -> None:
+        self._has_calls = True
         function = call.function or _Function()
         fragment = CallFragment(call.index, "", call.id, function.name, whole)
         if call.custom and not function.name and (call.custom.name or call.custom.input):
@@ -222,10 +231,12 @@ class ChatDecoder(Decoder[_Chunk]):
         if reason == "malformed_function_call":
             raise InvalidOutputError("the model wrote a tool call that does not parse", code=reason)
         # Some gateways follow the real reason with a routine "stop".
-        if self._finish is None or (reason != "stop" and self._reason() == "stop"):
+        known = self._reason() if self._finish else None
+        if known is None or (known == "stop" and reason != "stop") or reason in _REFUSAL:
             self._finish = choice.finish_reason
             self._native_finish = text_or_none(choice.native_finish_reason) or ""
-            self.active = self.whole = True
+            self.active = not self.whole
+            self.whole = True
 
     def _on_usage(self, usage: Any) -> None:
         if not isinstance(usage, dict) or usage == self._usage:

@@ -19,10 +19,10 @@ Raw: TypeAlias = dict[str, Any]
 
 class _Delta(Struct, gc=False):
     type: str | None = None
-    text: str | None = None
-    thinking: str | None = None
-    partial_json: str | None = None
-    signature: str | None = None
+    text: Any = None  # Checked by hand, as a delta of an unknown type may use these names too.
+    thinking: Any = None
+    partial_json: Any = None
+    signature: Any = None
     citation: Any = None
     stop_reason: str | None = None
     stop_details: Any = None
@@ -69,6 +69,7 @@ _REASONS: dict[str | None, Literal["stop", "length", "refusal", "pause"]] = {
     "content_filter": "refusal",
     "pause_turn": "pause",
 }
+_CONTENT_DELTAS = ("text_delta", "thinking_delta", "input_json_delta")
 _FAILURES = ("error", "abort", "network_error")
 _READ = {"error", "message_start", "message_delta", "message_stop"} | {
     f"content_block_{step}" for step in ("start", "delta", "stop")
@@ -109,7 +110,7 @@ class MessagesDecoder(Decoder[_Event]):
             self._on_stop_reason(event.delta or _Delta(), event.usage)
         elif name == "message_stop":
             self._on_message_stop()
-        elif name == "error" or (event.error and not name):
+        elif name.endswith("error") or (event.error and not name):
             raise error_in_reply(data)
         elif not name and (event.delta or event.content_block):
             raise malformed("an event with output has no type")
@@ -122,7 +123,7 @@ class MessagesDecoder(Decoder[_Event]):
         if body.error or body.type == "error":
             raise error_in_reply(data)
         if body.content is None and body.stop_reason is None:
-            raise malformed(f"it has no content: {data[:4096].decode(errors='replace')}")
+            raise self.lacks("content", data)
         self._on_message(body)
         self._on_message_stop()
 
@@ -171,31 +172,33 @@ class MessagesDecoder(Decoder[_Event]):
             raise malformed("content_block_delta has no delta")
         kind = delta.type
         block = self._by_index.get(event.index)
+        text = delta.text if kind == "text_delta" else delta.partial_json
+        if kind == "thinking_delta":
+            text = delta.thinking
+        if type(text) is not str and kind in _CONTENT_DELTAS:
+            raise malformed(f"{kind} has {type(text).__name__} where its text should be")
         if kind == "text_delta":
             if block is None or block.kind != "text":
                 block = self._by_index[event.index] = self._open({"type": "text"})
-            if text := delta.text:
+            if text:
                 block.pieces.append(text)
                 self.events.append(TextDelta(text))
         elif kind == "thinking_delta":
             if block is None or block.kind != "thinking":
                 block = self._by_index[event.index] = self._open({"type": "thinking"})
-            if text := delta.thinking:
+            if text:
                 block.pieces.append(text)
                 self.events.append(ReasoningDelta(text))
         elif kind == "input_json_delta":
             if block is None or block.kind == "text" or block.kind == "thinking":
                 raise malformed("tool input came for a block that is no tool call")
-            if text := delta.partial_json:
+            if text:
                 block.pieces.append(text)
                 self.active = True
                 if block.kind == "tool_use":
                     self.events.append(CallFragment(block.label, text))
         else:
             self._on_other_delta(block, delta, data)
-            return
-        if text is None:
-            raise malformed(f"{kind} has no content")
 
     def _on_other_delta(self, block: _Block | None, delta: _Delta, data: bytes) -> None:
         if delta.type is None and (delta.text or delta.thinking or delta.partial_json):
@@ -206,7 +209,7 @@ class MessagesDecoder(Decoder[_Event]):
         if delta.type == "citations_delta":
             block.more.setdefault("citations", []).append(delta.citation)
         elif delta.type == "signature_delta":
-            block.more.setdefault("signature", []).append(delta.signature or "")
+            block.more.setdefault("signature", []).append(text_or_none(delta.signature) or "")
         elif block.kind not in ("text", "thinking", "tool_use"):
             # An unknown block, such as a compaction, has to go back whole.
             for key, value in self.parse(data, _ANY_PARSER)["delta"].items():
@@ -235,7 +238,10 @@ class MessagesDecoder(Decoder[_Event]):
             block.item = OpaqueItem(block.kind, Opaque(self.origin, raw))
 
     def _on_stop_reason(self, source: _Delta | _Message, usage: Any) -> None:
-        reason = self._stop_reason = source.stop_reason or self._stop_reason
+        reason = source.stop_reason
+        # A routine reason must not hide an earlier cut or refusal.
+        if reason and (self._stop_reason not in _REASONS or reason == "refusal"):
+            self._stop_reason = reason
         if reason in _FAILURES:
             raise error_in_reply({"code": reason, "message": f"the reply ended with {reason!r}"})
         if reason == "schema_enforcement_failed":
@@ -270,7 +276,7 @@ class MessagesDecoder(Decoder[_Event]):
         raw = block.raw
         if block.kind == "tool_use":
             # Input that came as an object is valid JSON even when the limit cut it.
-            at_limit = _REASONS.get(self._stop_reason) == "length" and block is self._blocks[-1]
+            at_limit = _REASONS.get(self._stop_reason) == "length" and block is self._last()
             state = {k: v for k, v in raw.items() if v and k not in ("type", "id", "name", "input")}
             opaque = Opaque(self.origin, state) if state else None
             return CallSlot(block.label, at_limit and not block.pieces, opaque)
@@ -281,6 +287,9 @@ class MessagesDecoder(Decoder[_Event]):
             signature = "".join(block.more.get("signature", ())) or raw.get("signature") or ""
             raw = {"type": "thinking", "thinking": text, "signature": signature}
         return Reasoning(text, Opaque(self.origin, raw, self._prefix_digest()))
+
+    def _last(self) -> _Block:
+        return next(b for b in reversed(self._blocks) if b.pieces or b.kind != "text")
 
     def _message(self, blocks: list[_Block]) -> Message:
         """A cited answer is many small blocks, which are one message."""

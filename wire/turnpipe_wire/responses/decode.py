@@ -37,7 +37,10 @@ class _Event(Struct, gc=False):
     item_id: str | None = None
     item: Raw | None = None
     response: _Response | None = None
+    content_index: Any = None
+    summary_index: Any = None
     text: str | None = None
+    refusal: str | None = None
     arguments: Any = None
     input: str | None = None
     error: Any = None
@@ -57,10 +60,16 @@ _ARGUMENTS_DONE = {
     "response.function_call_arguments.done": "function_call",
     "response.custom_tool_call_input.done": "custom_tool_call",
 }
+_TEXT_DONE = {
+    "response.output_text.done": "message",
+    "response.refusal.done": "message",
+    "response.reasoning_summary_text.done": "reasoning",
+    "response.reasoning_text.done": "reasoning",
+}
 _ITEM_EVENTS = ("response.output_item.added", "response.output_item.done")
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
-_ERRORS = ("error", "response.error")
-_READ = {*_DELTAS, *_ARGUMENTS_DONE, *_ITEM_EVENTS, *_TERMINAL, *_ERRORS}
+_READ = {*_DELTAS, *_ARGUMENTS_DONE, *_ITEM_EVENTS, *_TERMINAL, "error"}
+_STATUSES = ("completed", "incomplete", "failed", "cancelled", "queued", "in_progress")
 _NO_PROGRESS = ("response.in_progress", "response.queued", "response.keepalive", "response.ping")
 
 
@@ -83,12 +92,12 @@ class ResponsesDecoder(Decoder[_Event]):
             self._on_delta(kind, event)
         elif name in _ITEM_EVENTS:
             self._on_item(event.output_index, _typed(event.item), done=name.endswith("done"))
+        elif name.endswith("error") or (event.error and name in ("", *_TERMINAL)):
+            raise error_in_reply(data)
         elif name in _TERMINAL:
             if event.response is None:
                 raise malformed(f"{name} has no response")
             self._on_response(event.response, name.removeprefix("response."))
-        elif name in _ERRORS or (event.error and not name):
-            raise error_in_reply(data)
         elif not name and (event.delta or event.item):
             raise malformed("an event with output has no type")
         elif name.startswith("response.") and name not in _NO_PROGRESS:
@@ -97,8 +106,8 @@ class ResponsesDecoder(Decoder[_Event]):
 
     def on_body(self, data: bytes) -> None:
         body = self.parse(data, _BODY_PARSER)
-        if body.output is None and body.status is None and not body.error:
-            raise malformed(f"it has no output: {data[:4096].decode(errors='replace')}")
+        if body.output is None and body.status not in _STATUSES:
+            raise self.lacks("output", data)
         self._on_response(body, "completed")
 
     def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
@@ -139,11 +148,11 @@ class ResponsesDecoder(Decoder[_Event]):
             if text is None:
                 raise malformed(f"{event.type} has no delta")
             return
-        slot = self._slots.find(kind, event.output_index, event.item_id) or self._open(
-            kind, event.output_index, {"type": kind, "id": event.item_id}
-        )
-        if slot.done:
-            return
+        slot = self._slots.find(kind, event.output_index, event.item_id)
+        if slot is None or slot.done:
+            if slot and (slot.pieces or slot.streamed) and slot.is_named(event.item_id):
+                return  # The finished item already has it.
+            slot = self._slot_for(kind, event, slot if slot and kind in CALLS else None)
         if event.type == "response.output_text.delta":
             slot.pieces.append(text)
             self.events.append(TextDelta(text))
@@ -167,12 +176,16 @@ class ResponsesDecoder(Decoder[_Event]):
             slot = self._slots.find(kind, event.output_index, event.item_id)
             if slot and not slot.done:
                 self._restate(slot, event.input or event.arguments)
-        elif event.type == "response.output_text.done" and event.text:
-            slot = self._slots.find("message", event.output_index, event.item_id)
-            if not (slot and slot.pieces):
-                self._on_delta(
-                    "message", replace(event, type="response.output_text.delta", delta=event.text)
-                )
+        elif (kind := _TEXT_DONE.get(event.type)) and (event.text or event.refusal):
+            found = self._slots.find(kind, event.output_index, event.item_id)
+            field = "summary" if "summary" in event.type else "content"
+            part = {"text": event.text, "refusal": event.refusal}
+            number = repr((event.content_index, event.summary_index))
+            self._slot_for(kind, event, found).parts.setdefault(field, {})[number] = part
+
+    def _slot_for(self, kind: str, event: _Event, found: Slot | None) -> Slot:
+        """Some servers never announce an item."""
+        return found or self._open(kind, event.output_index, {"type": kind, "id": event.item_id})
 
     def _open(self, kind: str, index: int | None, item: Raw) -> Slot:
         slot = self._slots.open(kind, index, item)
@@ -189,12 +202,8 @@ class ResponsesDecoder(Decoder[_Event]):
             self._close(slot, item)
 
     def _close(self, slot: Slot, item: Raw) -> None:
-        if slot.kind == "message":
-            self._complete(slot, items.part_text(item, "content"), TextDelta)
-            if refusal := items.part_text(item, "content", "refusal"):
-                slot.refusal = [refusal]
-        elif slot.kind == "reasoning":
-            self._complete(slot, items.reasoning_text(item, slot.channel), ReasoningDelta)
+        if slot.kind in ("message", "reasoning"):
+            self._complete(slot, item)
         elif slot.kind in CALLS:
             slot.item = slot.item | {key: value for key, value in item.items() if value}
             self._restate(slot, _arguments(item))
@@ -205,7 +214,16 @@ class ResponsesDecoder(Decoder[_Event]):
             item = items.picked(item, "type", "id", "call_id")  # It may be megabytes of base64.
         slot.item, slot.done = item, True
 
-    def _complete(self, slot: Slot, text: str, delta: type[TextDelta | ReasoningDelta]) -> None:
+    def _complete(self, slot: Slot, item: Raw) -> None:
+        if slot.parts:  # The parts' own done events stand in for what the item lacks.
+            parts = {field: list(found.values()) for field, found in slot.parts.items()}
+            item = parts | items.picked(item, "content", "summary")
+        delta: type[TextDelta | ReasoningDelta] = TextDelta
+        if slot.kind == "reasoning":
+            text, delta = items.reasoning_text(item, slot.channel), ReasoningDelta
+        else:
+            text, refusal = items.message_texts(item)
+            slot.refusal = [refusal] if refusal else slot.refusal
         streamed = "".join(slot.pieces)
         if len(text) > len(streamed) and text.startswith(streamed):
             self.events.append(delta(text[len(streamed) :]))
@@ -220,7 +238,7 @@ class ResponsesDecoder(Decoder[_Event]):
 
     def _on_response(self, response: _Response, event_status: str) -> None:
         status = response.status or "completed" if event_status == "completed" else event_status
-        if response.error or status in ("failed", "cancelled"):
+        if response.error or status in ("failed", "cancelled", "error"):
             raise error_in_reply({"error": response.error or f"the response is {status}"})
         self.model = text_or_none(response.model) or self.model
         self.id = text_or_none(response.id)
@@ -254,12 +272,16 @@ class ResponsesDecoder(Decoder[_Event]):
                 self._close(slot, item | items.picked(slot.item, *slot.item) if slot.done else item)
             elif slot.kind == "reasoning" and not slot.item.get("encrypted_content"):
                 slot.item |= items.picked(item, "encrypted_content")
+            if item.get("status") == "incomplete":
+                slot.item["status"] = "incomplete"
             in_order.append(slot)
         if len(in_order) == len(slots.ordered):
             slots.ordered = in_order
         for slot in slots.ordered:
             if slot.kind in CALLS and not slot.streamed:
                 self._restate(slot, _arguments(slot.item))
+            elif slot.parts and not slot.done:
+                self._complete(slot, {})
 
 
 def _typed(item: Raw | None) -> Raw:

@@ -37,6 +37,7 @@ from ..strict import strict_if_possible
 from ..tools import AnyTool, CustomTool, Tool, WebSearch
 
 _MAX_CACHE_KEY = 64
+_PLAIN_CALL = {"call_id", "name"}
 
 
 def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Body:
@@ -119,7 +120,17 @@ def _input(history: Sequence[Item], target: Target) -> list[Body]:
             else:
                 reasoning_id = None
             reasoning = []
-        if entry:
+        if entry and kind is Message and own is None:
+            # Some servers refuse text between a call and its result.
+            position = len(wire)
+            while (
+                position
+                and wire[position - 1].keys() >= _PLAIN_CALL
+                and "id" not in wire[position - 1]
+            ):
+                position -= 1
+            wire.insert(position, entry)
+        elif entry:
             wire.append(entry)
     return wire
 

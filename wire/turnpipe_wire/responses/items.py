@@ -19,21 +19,28 @@ HOSTED = (
     "mcp_call",
     "x_search_call",
 )
+_TEXT = ("output_text", "text", None)
+_THOUGHT = ("reasoning_text", "summary_text", *_TEXT)
 
 
-def part_text(item: Raw, field: str, key: str = "text") -> str:
-    """The text under *key* in all of the parts under *field*."""
-    parts = item.get(field) or []
-    if isinstance(parts, str):
-        return parts if key == "text" else ""
+def _part_text(parts: Any, kinds: tuple[str | None, ...], key: str = "text") -> str:
+    if not parts or isinstance(parts, str):
+        return parts or "" if key == "text" else ""
     try:
-        return "".join([text for part in parts if (text := part.get(key)) is not None])
+        texts = [part.get(key) for part in parts if part.get("type") in kinds]
+        return "".join([text for text in texts if text is not None])
     except (TypeError, AttributeError):
-        raise malformed(f"an item's {field} is not a list of text parts") from None
+        raise malformed("an item's content is not a list of text parts") from None
+
+
+def message_texts(item: Raw) -> tuple[str, str]:
+    """Its text and its refusal."""
+    content = item.get("content")
+    return _part_text(content, _TEXT), _part_text(content, ("refusal", None), "refusal")
 
 
 def reasoning_text(item: Raw, streamed_as: str | None) -> str:
-    content, summary = part_text(item, "content"), part_text(item, "summary")
+    content, summary = (_part_text(item.get(key), _THOUGHT) for key in ("content", "summary"))
     return summary or content if "summary" in (streamed_as or "") else content or summary
 
 

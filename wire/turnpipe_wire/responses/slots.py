@@ -14,13 +14,19 @@ class Slot(Struct, eq=False):
 
     kind: str
     label: int
+    index: int | None
     item: Raw
     done: bool = False
     pieces: list[str] = field(default_factory=list)
     refusal: list[str] = field(default_factory=list)
     channel: str | None = None  # The type of the events that its reasoning comes in.
     streamed: bool = False  # Arguments came, beyond those it was announced with.
+    parts: dict[str, dict[str, Raw]] = field(default_factory=dict)  # Finished ones, by field.
     hosted: HostedToolCall | None = None
+
+    def is_named(self, name: str | None) -> bool:
+        """False only when both have a name, and they differ."""
+        return not name or name in (_names(self.item) or [name])
 
 
 class Slots:
@@ -29,7 +35,7 @@ class Slots:
         self._by_key: dict[tuple[str, Any, Any], Slot] = {}
 
     def open(self, kind: str, index: int | None, item: Raw) -> Slot:
-        slot = Slot(kind, len(self.ordered), item)
+        slot = Slot(kind, len(self.ordered), index, item)
         self.ordered.append(slot)
         self._by_key[kind, None, None] = self._by_key[kind, index, None] = slot
         for name in _names(item):
@@ -39,18 +45,19 @@ class Slots:
     def find(self, kind: str, index: int | None, name: str | None) -> Slot | None:
         """The best match: by both, by the index, by the name, or else the latest of its kind."""
         get = self._by_key.get
-        return (
-            get((kind, index, name))
-            or get((kind, index, None))
-            or (get((kind, None, name)) if name else None)
-        )
+        if slot := get((kind, index, name)) or get((kind, index, None)):
+            return slot
+        if name and (slot := get((kind, None, name))):
+            return slot
+        latest = get((kind, None, None))
+        return latest if latest and latest.index is None and not latest.done else None
 
     def for_item(self, index: int | None, item: Raw, done: bool) -> Slot | None:
         """The slot that an `added` or `done` event's item already has."""
         kind, names = item["type"], _names(item)
         for name in names:
             slot = self._by_key.get((kind, index, name))
-            if slot and (kind not in CALLS or _same_call(slot.item, item)):
+            if slot and (kind not in CALLS or _same_call(slot, item)):
                 return slot
         slot = self.find(kind, index, names[0] if names else None) if done else None
         return slot if slot and (not slot.done or slot.item == item) else None
@@ -80,5 +87,8 @@ def _names(item: Raw) -> list[str]:
     return [name for name in (item.get("call_id"), item.get("id")) if name and type(name) is str]
 
 
-def _same_call(known: Raw, item: Raw) -> bool:
+def _same_call(slot: Slot, item: Raw) -> bool:
+    known = slot.item
+    if slot.done and known.get("id") != item.get("id") and known | {"id": 0} != item | {"id": 0}:
+        return False  # A server that repeats a call id.
     return known.get("call_id") in (None, "", item.get("call_id"))
