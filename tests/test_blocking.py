@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +18,6 @@ async def test_it_works_inside_a_running_loop():
         with llm.stream("Hi") as stream:
             events = list(stream)
     assert text_of(events) == events[-1].response.text == stream.partial.text == "a " * 1000
-    with pytest.raises(tp.TurnpipeError, match="closed"):
-        llm.invoke("Hi")
 
 
 def test_errors_come_where_the_async_ones_do():
@@ -67,3 +66,14 @@ def test_a_script_that_never_closes_it_exits_quietly():
             [sys.executable, "-c", program, server.base_url], capture_output=True, timeout=60
         )
     assert (result.stdout.strip(), result.stderr) == (b"Hello", b"")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_it_works_after_a_fork():
+    program = (
+        "import os, turnpipe as tp; from turnpipe.testing import FakeLLM;"
+        "llm = tp.BlockingLLM(FakeLLM(['a', 'b'])); llm.invoke('Hi');"
+        "os.wait() if os.fork() else print(llm.invoke('Hi').text)"
+    )
+    command = [sys.executable, "-W", "ignore", "-c", program]
+    assert subprocess.check_output(command, timeout=60) == b"b\n"

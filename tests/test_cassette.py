@@ -78,3 +78,12 @@ def test_a_bad_file_is_named(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"cassette": 2, "exchanges": []}))
     with pytest.raises(tp.ConfigError, match="format 1"):
         Cassette(tmp_path / "a.json")
+
+
+async def test_a_short_key_in_an_error_goes_and_a_common_word_stays(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-1234")
+    with ScriptedServer(["Your assistant.", tp.ProviderError("sk-1234?", status=401)]) as server:
+        cassette, headers = Cassette(tmp_path / "a.json"), {"x-title": "Travel assistant"}
+        await outcomes(tp.LLM(base_url=server.base_url, headers=headers, transport=cassette), 2)
+    text = cassette.path.read_text()
+    assert "Your assistant." in text and "sk-1234" not in text

@@ -65,7 +65,18 @@ async def test_an_error_status_raises_on_entering():
 
 async def test_a_stream_must_be_entered():
     with pytest.raises(tp.TurnpipeError, match="async with"):
-        aiter(FakeLLM().stream("Hi"))
+        await anext(FakeLLM().stream("Hi"))
+
+
+@pytest.mark.parametrize("start", [tp.LLM.stream, lambda llm, text: tp.run_tools(llm, text, [])])
+async def test_a_cancelled_read_does_not_pass_for_the_end(start):
+    async with start(FakeLLM([STALLING]), "Hi") as stream:
+        events = aiter(stream)
+        await anext(events)
+        with anyio.move_on_after(0.01):
+            await anext(events)
+        with pytest.raises(tp.TurnpipeError, match="before its end"):
+            await anext(events)
 
 
 @pytest.mark.parametrize("fault", ["no Done", "two", "error after"])

@@ -113,3 +113,10 @@ async def test_partial_values_grow_and_start_again_after_a_restart():
         ("get_weather", {"city": "Pa"}),
         ("get_weather", {"city": "Paris"}),
     ]
+
+
+async def test_split_thinking_rewrites_what_had_arrived_too():
+    llm = FakeLLM([Reply("<think>Hm</think> So", cut_after=9)], stages=[tp.SplitThinking()])
+    with pytest.raises(tp.TruncatedStreamError) as caught:
+        await events_of(llm)
+    assert (caught.value.partial.reasoning, caught.value.partial.text) == ("Hm", "So")

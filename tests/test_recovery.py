@@ -183,7 +183,7 @@ def start_times(limit, entries, delays):
                 group.start_soon(call, llms[n % 2], delay)
 
     in_simulated_time(main)
-    return times
+    return [round(time, 3) if isinstance(time, float) else time for time in times]
 
 
 def test_limit_caps_concurrency_and_rate_across_llms():
@@ -212,3 +212,24 @@ async def test_limit_frees_its_slot_on_a_break_and_before_a_call_is_run():
         async with llm.stream("Hi") as events:
             inner = [(await llm.invoke("Hi")).text async for event in events if event == PARIS]
     assert inner == ["inner"]
+
+
+async def test_a_backup_can_share_the_limit_whose_slot_its_call_holds():
+    limit = tp.Limit(1)
+    llm = FakeLLM([busy()], stages=[limit, tp.Fallback(FakeLLM(["Hi"], stages=[limit]))])
+    with anyio.fail_after(30):
+        assert (await llm.invoke("Hi")).text == "Hi"
+
+
+def test_a_limit_keeps_its_count_from_one_event_loop_to_the_next():
+    llm = FakeLLM([busy(status=429, retry_after=900)], stages=[tp.Limit()])
+    for backend in "trio", "asyncio", "trio":
+        with pytest.raises(tp.RetryableProviderError) as caught:
+            anyio.run(llm.invoke, "Hi", backend=backend)
+        assert 800 < caught.value.retry_after < 901
+
+
+async def test_a_backup_that_refuses_the_request_is_passed_over():
+    stages = [tp.Fallback(FakeLLM(), FakeLLM(["Hi"], profile="openai"))]
+    llm = FakeLLM([busy()], profile="openai", stages=stages)
+    assert (await llm.invoke(tp.LLMRequest("Hi", tools=[tp.WebSearch()]))).text == "Hi"

@@ -1,3 +1,4 @@
+import asyncio
 import datetime
 import threading
 from dataclasses import dataclass
@@ -139,3 +140,16 @@ async def test_a_cancelled_run_keeps_the_results_that_came():
         tp.ToolResult("call_b", "Rome"),
         tp.ToolResult("call_a", "Stopped.", is_error=True),
     )
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_tool_whose_own_task_was_cancelled_is_an_error_result(anyio_backend):
+    async def get_weather(city: str):
+        raise asyncio.CancelledError
+
+    assert (await result_of(PARIS, get_weather)).is_error
+
+
+async def test_a_named_tuple_is_a_good_result():
+    result = await result_of(PARIS, (WEATHER, lambda _: {"at": tp.ModelSettings("m", None)}))
+    assert result.content == '{"at":["m",null]}'

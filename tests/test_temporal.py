@@ -43,7 +43,6 @@ async def client(tmp_path_factory):
 
 async def run(client, llm, request="Hi", functions=TOOLS, **options):
     name = str(uuid.uuid4())
-    request = tp.LLMRequest(request) if isinstance(request, str) else request
     async with temporal.create_worker(client, llm, functions, task_queue=name, **options):
         handle = await client.start_workflow(
             temporal.ToolWorkflow.run, request, id=name, task_queue=name
@@ -219,3 +218,12 @@ def test_a_bad_temporal_table_says_what_to_do(tmp_path, table, words):
     )
     result = cli("demo", "--config", tmp_path / "c.toml")
     assert result.returncode == 2 and words in result.stderr
+
+
+async def test_temporals_size_limit_neither_hangs_a_run_nor_repeats_a_tool(client):
+    sizes = [3_000_000, 1_200_000, 1_200_000]
+    llm = FakeLLM(lambda _: PARIS)
+    with pytest.raises(WorkflowFailureError) as caught:
+        await run(client, llm, functions=[(WEATHER, lambda _: "x" * sizes.pop(0))])
+    assert "Temporal's limit" in str(caught.value.cause) and sizes == []
+    assert "Temporal's limit" in llm.requests[1].input[-1].content

@@ -1,15 +1,15 @@
 """A blocking interface, for scripts and notebooks. The async one runs in a thread of its own."""
 
-import weakref
-from collections.abc import Iterator
-from concurrent.futures import wait
-from contextlib import ExitStack
+import atexit
+import os
+import threading
+from concurrent.futures import Future, wait
 from queue import SimpleQueue
-from typing import Self
+from typing import Any, Self
 
 import anyio
 from anyio.abc import TaskStatus
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
 from turnpipe_wire.errors import TurnpipeError
 from turnpipe_wire.events import Done, Event, PartialValue, response_so_far
@@ -19,6 +19,31 @@ from turnpipe_wire.response import LLMResponse
 from .llm import LLM
 
 _READ_AHEAD = 256
+# By process id, since a thread does not survive a fork.
+_portals: dict[int, Future[BlockingPortal]] = {}
+
+
+def _portal() -> BlockingPortal:
+    """One event loop serves every `BlockingLLM`, so that they can share a `Limit`."""
+    started: Future[BlockingPortal] = Future()
+    portal = _portals.setdefault(os.getpid(), started)
+    if portal is started:
+        thread = threading.Thread(target=anyio.run, args=[_serve, started], daemon=True)
+        thread.start()
+        atexit.register(_stop, thread, started.result())
+    return portal.result()
+
+
+async def _serve(started: Future[BlockingPortal]) -> None:
+    async with BlockingPortal() as portal:
+        started.set_result(portal)
+        await portal.sleep_until_stopped()
+
+
+def _stop(thread: threading.Thread, portal: BlockingPortal) -> None:
+    if thread.is_alive():
+        portal.call(portal.stop, True)
+        thread.join()
 
 
 class BlockingLLM:
@@ -26,14 +51,9 @@ class BlockingLLM:
 
     def __init__(self, llm: LLM) -> None:
         self.llm = llm
-        stack = ExitStack()
-        self._portal = stack.enter_context(start_blocking_portal())
-        stack.callback(self._portal.call, self._portal.stop, True)
-        # The loop closes its connections as it ends. A script need not remember to ask.
-        self._close = weakref.finalize(self, stack.close)
 
     def invoke(self, request: LLMRequest | str) -> LLMResponse:
-        future = self._open_portal().start_task_soon(self.llm.invoke, request)
+        future = _portal().start_task_soon(self.llm.invoke, request)
         try:
             return future.result()
         finally:
@@ -41,10 +61,11 @@ class BlockingLLM:
 
     def stream(self, request: LLMRequest | str) -> "BlockingStream":
         """Use with `with`, which sends the request and waits for the first event."""
-        return BlockingStream(self, as_request(request))
+        return BlockingStream(self.llm, as_request(request))
 
     def close(self) -> None:
-        self._close()
+        """Close its connections. They also close when they are idle, and at exit."""
+        _portal().call(self.llm.aclose)
 
     def __enter__(self) -> Self:
         return self
@@ -52,29 +73,24 @@ class BlockingLLM:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _open_portal(self) -> BlockingPortal:
-        if not self._close.alive:
-            raise TurnpipeError("this BlockingLLM is closed")
-        return self._portal
-
 
 class BlockingStream:
     """A task reads a little ahead, since a round trip between threads costs more than an event."""
 
-    def __init__(self, owner: BlockingLLM, request: LLMRequest) -> None:
-        self._owner = owner
+    def __init__(self, llm: LLM, request: LLMRequest) -> None:
+        self._llm = llm
         self._request = request
-        self._queue: SimpleQueue[Event | anyio.Event | BaseException | None] = SimpleQueue()
+        self._queue: SimpleQueue[Any] = SimpleQueue()
         self._seen: list[Event] = []
-        self._events: Iterator[Event] | None = None
+        self._readable = False
 
     @property
     def partial(self) -> LLMResponse:
-        info = self._owner.llm.info
+        info = self._llm.info
         return response_so_far(self._seen, self._request.model or info.model, info.endpoint)
 
     def __enter__(self) -> Self:
-        self._portal = self._owner._open_portal()
+        self._portal = _portal()
         self._task, self._scope = self._portal.start_task(self._pump)
         try:
             if isinstance(first := self._queue.get(), BaseException):
@@ -82,34 +98,31 @@ class BlockingStream:
         except BaseException:
             self.__exit__()
             raise
-        self._events = self._deliver()
+        self._readable = True
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._events = iter(())
-        if not self._task.done() and self._owner._close.alive:
+        self._readable = False
+        if not self._task.done():
             self._portal.call(self._scope.cancel)
             wait([self._task])
 
-    def __iter__(self) -> Iterator[Event]:
-        if self._events is None:
-            raise TurnpipeError("enter the stream first: `with llm.stream(...) as events:`")
-        return self._events
+    def __iter__(self) -> Self:
+        return self
 
     def __next__(self) -> Event:
-        return next(iter(self))
-
-    def _deliver(self) -> Iterator[Event]:
-        while (entry := self._queue.get()) is not None:
-            if isinstance(entry, anyio.Event):
-                self._portal.call(entry.set)
-            elif isinstance(entry, BaseException):
-                raise entry
-            else:
-                self._seen.append(entry)
-                yield entry
-                if isinstance(entry, Done):
-                    return
+        if self._seen and type(self._seen[-1]) is Done:
+            raise StopIteration
+        if not self._readable:
+            raise TurnpipeError("a stream is read inside its `with`, until it ends or fails")
+        while isinstance(entry := self._queue.get(), anyio.Event):
+            self._portal.call(entry.set)
+        if isinstance(entry, BaseException):
+            self._readable = False
+            raise entry
+        event: Event = entry
+        self._seen.append(event)
+        return event
 
     async def _pump(self, *, task_status: TaskStatus[anyio.CancelScope]) -> None:
         queue = self._queue
@@ -117,7 +130,7 @@ class BlockingStream:
         try:
             with anyio.CancelScope() as scope:
                 task_status.started(scope)
-                async with self._owner.llm.stream(self._request) as events:
+                async with self._llm.stream(self._request) as events:
                     queue.put(None)
                     async for event in events:
                         queue.put(event)

@@ -1,13 +1,15 @@
 """The consumer's end of the chain, which holds every stage to "exactly one Done, or an error"."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Awaitable
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from turnpipe_stages.chain import Chain, Flow
 from turnpipe_wire.errors import TurnpipeError
 from turnpipe_wire.events import Done, Event, response_so_far
 from turnpipe_wire.request import LLMRequest
 from turnpipe_wire.response import LLMResponse
+
+E = TypeVar("E")
 
 _NO_DONE = "a stage ended its stream without yielding Done"
 _AFTER_DONE = "a stage yielded an event after Done"
@@ -28,14 +30,48 @@ async def drain(flow: Flow) -> LLMResponse:
     return done.response
 
 
-class EventStream:
+class GuardedStream(Generic[E]):
+    """A generator that is read only inside its `async with`.
+
+    A cancelled generator simply ends, which would pass for the end of a whole reply. So a subclass
+    sets `_unreadable` when it is interrupted, and reading on is an error.
+    """
+
+    _events: AsyncGenerator[Any, None] | None = None
+    _unreadable: str | None = "enter the stream first, with `async with`"
+
+    def _open(self, events: AsyncGenerator[Any, None]) -> None:
+        if self._events:
+            raise TurnpipeError("a stream can be entered only once")
+        self._events, self._next, self._unreadable = events, events.__anext__, None
+
+    def _interrupted(self) -> None:
+        self._unreadable = "the stream was closed, or a read of it was cancelled, before its end"
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if self._events and self._events.ag_running:  # type: ignore[attr-defined]
+            self._interrupted()  # It is closed by the task that is reading it.
+        elif self._events:
+            await self._events.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[E]:
+        return self._refuse() if self._unreadable else self._next()
+
+    async def _refuse(self) -> NoReturn:
+        await self.__aexit__()
+        raise TurnpipeError(self._unreadable)
+
+
+class EventStream(GuardedStream[Event]):
     """The events of one call. Leaving its `async with` closes every stage and the connection."""
 
     def __init__(self, chain: Chain, request: LLMRequest) -> None:
         self._chain = chain
         self._request = request
         self._seen: list[Event] = []
-        self._events: AsyncGenerator[Any, None] | None = None
 
     @property
     def partial(self) -> LLMResponse:
@@ -44,23 +80,9 @@ class EventStream:
         return response_so_far(self._seen, self._request.model or info.model, info.endpoint)
 
     async def __aenter__(self) -> Self:
-        if self._events:
-            raise TurnpipeError("a stream can be entered once: call llm.stream again")
-        self._events = self._deliver()
-        await anext(self._events)
+        self._open(self._deliver())
+        await self._next()
         return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        if self._events and not self._events.ag_running:  # type: ignore[attr-defined]
-            await self._events.aclose()
-
-    def __aiter__(self) -> AsyncIterator[Event]:
-        if self._events is None:
-            raise TurnpipeError("enter the stream first: `async with llm.stream(...) as events:`")
-        return self._events
-
-    def __anext__(self) -> Awaitable[Event]:
-        return self.__aiter__().__anext__()
 
     async def _deliver(self) -> AsyncGenerator[Event | None, None]:
         """Yields None once the first event is at hand, for `__aenter__` to take.
@@ -82,6 +104,9 @@ class EventStream:
                 else:
                     record(event)
                     yield event
+        except BaseException:
+            self._interrupted()
+            raise
         finally:
             await flow.aclose()
         if done is None:

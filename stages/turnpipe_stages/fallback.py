@@ -1,16 +1,31 @@
 """Moves on to another LLM when one fails."""
 
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
 
-from turnpipe_wire.errors import ConfigError, ProviderError, is_transient
+from turnpipe_wire.errors import ConfigError, ProviderError, RequestError, is_transient
 from turnpipe_wire.events import Event
 from turnpipe_wire.request import LLMRequest
 
-from .chain import Flow, HasChain, Send
-from .recovery import for_backup, recovering
+from .chain import HasChain, Send
+from .recovery import Attempt, for_backup, recovering
 
 log = logging.getLogger("turnpipe")
+
+
+_REFUSED = "backup_refused"
+
+
+async def _ask(backup: Send, request: LLMRequest) -> AsyncGenerator[Event, None]:
+    """A request outside a backup's profile is one more failure, and must not hide the first."""
+    try:
+        async with aclosing(backup(for_backup(request))) as events:
+            async for event in events:
+                yield event
+    except RequestError as error:
+        problem = f"the backup {backup.info.model} cannot take this request: {error}"
+        raise ProviderError(problem, code=_REFUSED) from None
 
 
 def _unavailable(error: ProviderError) -> bool:
@@ -39,11 +54,12 @@ class Fallback:
         self._restart = restart
 
     def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        async def move_on(errors: list[ProviderError]) -> Flow | None:
-            if len(errors) > len(self._backups) or not self._on(errors[-1]):
+        async def move_on(errors: list[ProviderError]) -> Attempt | None:
+            wanted = errors[-1].code == _REFUSED or self._on(errors[-1])
+            if len(errors) > len(self._backups) or not wanted:
                 return None
             backup = send.to(self._backups[len(errors) - 1])
             log.info("falling back to %s after: %s", backup.info.model, errors[-1])
-            return backup(for_backup(request))
+            return _ask(backup, request)
 
         return recovering(send(request), move_on, streaming=send.streaming, restart=self._restart)

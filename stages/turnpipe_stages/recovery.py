@@ -1,6 +1,6 @@
 """The rule that every recovering stage follows: a consumer never sees output twice unawares."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TypeAlias
 
@@ -12,14 +12,15 @@ from turnpipe_wire.request import LLMRequest
 from .chain import Flow
 
 # Given the failures so far, starts the next attempt, or gives None to give up.
-NextAttempt: TypeAlias = Callable[[list[ProviderError]], Awaitable[Flow | None]]
+NextAttempt: TypeAlias = Callable[[list[ProviderError]], Awaitable["Attempt | None"]]
+Attempt: TypeAlias = Flow | AsyncGenerator[Event, None]
 
 # Once the consumer has one of these it may act on it, so there is no going back.
 FINAL = frozenset({ToolCall, CustomToolCall, Done})
 
 
 async def recovering(
-    attempt: Flow, next_attempt: NextAttempt, *, streaming: bool, restart: bool
+    attempt: Attempt, next_attempt: NextAttempt, *, streaming: bool, restart: bool
 ) -> AsyncIterator[Event]:
     """Under `invoke` nobody is watching, so events are held until an attempt succeeds."""
     errors: list[ProviderError] = []

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.events import Done, Event, ReasoningDelta, Restart, TextDelta
 from turnpipe_wire.items import Message, OutputItem, Reasoning
 from turnpipe_wire.request import LLMRequest
@@ -22,17 +23,21 @@ class SplitThinking:
 
     async def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
         splitter = _Splitter(self._tag)
-        async for event in send(request):
-            if type(event) is TextDelta and splitter.place != "answer":
-                for delta in splitter.feed(event.text):
-                    yield delta
-                continue
-            if type(event) is Restart:
-                splitter = _Splitter(self._tag)
-            elif type(event) in FINAL:
-                for delta in splitter.flush():
-                    yield delta
-            yield Done(self._rewritten(event.response)) if type(event) is Done else event
+        try:
+            async for event in send(request):
+                if type(event) is TextDelta and splitter.place != "answer":
+                    for delta in splitter.feed(event.text):
+                        yield delta
+                    continue
+                if type(event) is Restart:
+                    splitter = _Splitter(self._tag)
+                elif type(event) in FINAL:
+                    for delta in splitter.flush():
+                        yield delta
+                yield Done(self._rewritten(event.response)) if type(event) is Done else event
+        except ProviderError as error:
+            error.partial = error.partial and self._rewritten(error.partial)
+            raise
 
     def _rewritten(self, response: LLMResponse) -> LLMResponse:
         splitter = _Splitter(self._tag)

@@ -9,12 +9,15 @@ from urllib.parse import quote
 
 REDACTED = "[redacted]"
 _KEY_LENGTH = 8
+_SCHEME = re.compile(r"(?i)^(bearer|basic|token|key|api-?key) +")
 
 
 class Secrets:
     def __init__(self, values: Iterable[str]) -> None:
         # A server may echo "Bearer abc" as just "abc".
-        self._values = {part for value in values if value for part in (value, value.split()[-1])}
+        self._values = {
+            part for value in values if value for part in (value, _SCHEME.sub("", value))
+        }
 
     def __bool__(self) -> bool:
         return bool(self._values)

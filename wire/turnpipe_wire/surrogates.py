@@ -22,7 +22,8 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {map_strings(k, change): map_strings(v, change) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map_strings(entry, change) for entry in value)
+        entries = [map_strings(entry, change) for entry in value]
+        return entries if isinstance(value, list) else tuple(entries)
     if isinstance(value, Struct):
         fields = {k: v for k, v in asdict(value).items() if k != "role"}  # That is ours, not text.
         return replace(value, **{k: map_strings(v, change) for k, v in fields.items()})

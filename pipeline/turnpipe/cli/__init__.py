@@ -23,10 +23,13 @@ def main(argv: list[str] | None = None) -> int:
         return 2 if isinstance(error, ConfigError | RequestError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except OSError as error:
         # Python flushes stdout again as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if isinstance(error, BrokenPipeError):
+            return 141
+        note(f"turnpipe: {error}")
+        return 1
     return status
 
 

@@ -40,7 +40,8 @@ def main(arguments: Namespace) -> int:
     if response.finish == Finish.REFUSAL:
         raise InvalidOutputError(f"the model refused: {response.refusal or 'no reason given'}")
     if request.schema is not None:
-        response.parse(dict)
+        kind: Any = dict if request.schema.get("type") == "object" else Any
+        response.parse(kind)
     return 0
 
 

@@ -115,6 +115,8 @@ def _print_config(llm: LLM, options: dict[str, Any]) -> None:
     for key, value in values.items():
         if value is not None:
             say(f"{key} = {json.dumps(value, ensure_ascii=False)}")
+    if kept := sorted(options.keys() & {"profile", "headers"}):
+        say(f"# Keep the config file's {' and '.join(kept)}, which these findings rest on.")
     if llm.catalog.window_is_guess():
         say(f"# The context window is only a guess: {llm.info.context_window_tokens:,} tokens.")
         say("# Set the server's real one. Ollama cuts a longer prompt silently.")

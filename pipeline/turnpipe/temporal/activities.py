@@ -10,7 +10,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from turnpipe_wire.errors import ProviderError, TurnpipeError, is_transient
+from turnpipe_wire.errors import ProviderError, RequestError, TurnpipeError, is_transient
 from turnpipe_wire.events import Restart
 from turnpipe_wire.items import Call, ToolResult
 from turnpipe_wire.request import LLMRequest
@@ -20,6 +20,7 @@ from turnpipe_wire.tools import CustomTool, Tool
 from ..llm import LLM
 from ..tool_run import RunEvent
 from ..toolbox import Function, Toolbox
+from .converter import check_size
 
 CALL_MODEL = "turnpipe.call_model"
 RUN_TOOL = "turnpipe.run_tool"
@@ -56,6 +57,7 @@ class Activities:
                 async with self._llm.stream(request) as events:
                     async for event in events:
                         await self._emit(event)
+            check_size(events.partial, "the response")
         except TurnpipeError as error:
             raise _failure(error) from None
         except Exception as error:  # A fault in a stage: another paid call will not mend it.
@@ -67,6 +69,10 @@ class Activities:
     async def run_tool(self, call: Call) -> ToolResult:
         async with _heartbeating():
             result = await self._toolbox.run(call)
+            try:
+                check_size(result, "The tool ran, but its result")
+            except RequestError as error:
+                result = ToolResult(call.id, str(error), is_error=True)
             await self._emit(result)
         return result
 

@@ -13,8 +13,17 @@ from temporalio.converter import (
 )
 
 import turnpipe
+from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode
 from turnpipe_wire.value import Value
+
+MAX_PAYLOAD = 2_000_000
+
+
+def check_size(value: object, what: str) -> None:
+    """Past its limit Temporal retries in vain: a tool again and again, or a workflow forever."""
+    if (size := len(encode(value))) > MAX_PAYLOAD:
+        raise RequestError(f"{what} is {size:,} bytes, and Temporal's limit is {MAX_PAYLOAD:,}")
 
 
 class _ValueConverter(EncodingPayloadConverter):

@@ -1,6 +1,8 @@
 """The workflow's side: each model call and each tool run is an activity."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +18,7 @@ from turnpipe_wire.tools import CustomTool, Tool
 
 from ..tool_loop import RunDone, ToolLoop
 from .activities import CALL_MODEL, LIST_TOOLS, RUN_TOOL
+from .converter import check_size
 
 DEFAULT_RETRY = RetryPolicy(maximum_attempts=6, maximum_interval=timedelta(minutes=1))
 
@@ -28,6 +31,8 @@ _DEFAULTS: dict[str, Any] = {
 
 async def call_model(request: LLMRequest | str, **activity_options: Any) -> LLMResponse:
     """One durable model call, from workflow code. The options are `execute_activity`'s."""
+    with _failing_the_workflow():
+        check_size(request, "the conversation")
     response: LLMResponse = await workflow.execute_activity(
         CALL_MODEL, as_request(request), result_type=LLMResponse, **_DEFAULTS | activity_options
     )
@@ -40,15 +45,16 @@ async def run_tools(
     """`turnpipe.run_tools` for workflow code, with the functions that the workers were given."""
     options = _DEFAULTS | activity_options
     # Through an activity, so that a replay sees the tools as they were.
-    listing = options | {"start_to_close_timeout": options["heartbeat_timeout"]}
+    listing: dict[str, Any] = options | {"start_to_close_timeout": timedelta(seconds=20)}
     tools = await workflow.execute_activity(
         LIST_TOOLS, result_type=list[Tool | CustomTool], **listing
     )
-    try:
+    with _failing_the_workflow():
         loop = ToolLoop(as_request(request), tools, max_turns)
         while True:
             response = await call_model(loop.next_request(), **options)
             if outcome := loop.add_response(response):
+                check_size(outcome, "the conversation")
                 return outcome
             runs = [
                 workflow.execute_activity(RUN_TOOL, call, result_type=ToolResult, **options)
@@ -56,7 +62,14 @@ async def run_tools(
             ]
             for result in await asyncio.gather(*runs):
                 loop.add_result(result)
-    except TurnpipeError as error:  # Temporal would take any other exception for a bug, and wait.
+
+
+@contextmanager
+def _failing_the_workflow() -> Iterator[None]:
+    """Temporal takes any exception but its own for a bug, and waits for a fix."""
+    try:
+        yield
+    except TurnpipeError as error:
         details = [error.history] if isinstance(error, MaxTurnsError) else []
         kind = type(error).__name__
         raise ApplicationError(str(error), *details, type=kind, non_retryable=True) from None
@@ -67,5 +80,5 @@ class ToolWorkflow:
     """A whole tool conversation, for when no workflow of your own is needed."""
 
     @workflow.run
-    async def run(self, request: LLMRequest) -> RunDone:
+    async def run(self, request: str | LLMRequest) -> RunDone:
         return await run_tools(request)

@@ -94,6 +94,8 @@ class Cassette(httpx.AsyncBaseTransport):
             proxy=proxy_for(endpoint), limits=httpx.Limits(max_keepalive_connections=0)
         )
         response = await transport.handle_async_request(request)
+        if not response.is_success:
+            redact = endpoint.secrets.redact
         body: Body = ScopedBody(response)
         if response.headers.get("content-encoding") == "gzip":
             body = GzipBody(body)
