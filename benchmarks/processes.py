@@ -12,9 +12,9 @@ CORES = sorted(os.sched_getaffinity(0))
 os.environ["KEY"] = "benchmark-key"
 
 
-def spawn(script, *arguments, core=-1, python=sys.executable):
+def spawn(script, *arguments, core=-1):
     return subprocess.Popen(
-        [python, HERE / script, *map(str, arguments)],
+        [sys.executable, HERE / script, *map(str, arguments)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

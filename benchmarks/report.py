@@ -37,8 +37,6 @@ def table(medians):
         lines.append(f"| | Floor | turnpipe | {' | '.join(PEERS.values())} | Ratio | Goal |")
         lines.append("|---" + "|--:" * (len(PEERS) + 4) + "|")
         lines += [_line(medians, row, api) for row in ROWS if (row, api, "turnpipe") in medians]
-        if beside := medians.get(("start", api, "turnpipe beside peers")):
-            lines += ["", f"With rich and click installed, turnpipe starts in {beside:.0f} ms."]
         lines.append("")
     return "\n".join(lines)
 

@@ -6,10 +6,8 @@ uv run --group peers python benchmarks/run.py
 import argparse
 import compileall
 import json
-import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -91,23 +89,15 @@ class Run:
                         print(f"{client} did not open 2,000 streams on {api}", file=sys.stderr)
 
     def start(self):
-        """turnpipe is timed twice: httpx imports rich and click where a peer has installed them."""
         url = f"http://127.0.0.1:{self.port}/text-20-burst/v1"
-        with tempfile.TemporaryDirectory() as folder:
-            pythons = {name: sys.executable for name in self.clients if name != "floor"}
-            pythons["turnpipe beside peers"] = pythons["turnpipe"]
-            pythons["turnpipe"] = _install_alone(folder)
-            for api in self.apis:
-                for _ in range(self.rounds * 2 + 1):
-                    for client, python in pythons.items():
-                        start = time.perf_counter()
-                        with spawn(
-                            "first_answer.py", client.split()[0], api, url, python=python
-                        ) as p:
-                            answer = p.stdout.readline()
-                            elapsed = time.perf_counter() - start
-                        assert answer.strip() == "".join(deltas("text", 20)).strip(), client
-                        self.record("start", api, client, elapsed * 1e3)
+        for api in self.apis:
+            for _ in range(self.rounds * 2 + 1):
+                for client in [name for name in self.clients if name != "floor"]:
+                    start = time.perf_counter()
+                    with spawn("first_answer.py", client, api, url) as process:
+                        answer = process.stdout.readline()
+                        self.record("start", api, client, (time.perf_counter() - start) * 1e3)
+                    assert answer.strip() == "".join(deltas("text", 20)).strip(), client
 
     def partial(self):
         import partial_parsing
@@ -133,14 +123,6 @@ def _most_streams(worker, api):
         middle = (low + high) // 2
         low, high = (middle, high) if holds(middle) else (low, middle)
     return low
-
-
-def _install_alone(folder):
-    python = f"{folder}/bin/python"
-    subprocess.run(["uv", "venv", "-q", "-p", sys.executable, folder], check=True)
-    install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python, HERE.parent]
-    subprocess.run(install, check=True)
-    return python
 
 
 def main():

@@ -175,6 +175,8 @@ def test_importing_turnpipe_loads_no_heavy_library():
         f"asyncio.run(FakeLLM(['x']).invoke('Hi')); print({heavy} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+    program = "import sys, turnpipe; turnpipe.LLM(base_url='https://a.test'); print(*sys.modules)"
+    assert "httpx" not in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
 class Unit(enum.Enum):

@@ -3,9 +3,7 @@
 import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any, Literal, Self
-
-import httpx
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from turnpipe_stages.account_usage import account_usage
 from turnpipe_stages.assemble_tool_calls import assemble_tool_calls
@@ -30,6 +28,9 @@ from .artifacts import FileArtifactStore
 from .catalog import ModelCatalog
 from .settings import Settings, options_from_file, profile_for, validated
 from .stream import EventStream, drain
+
+if TYPE_CHECKING:
+    import httpx
 
 log = logging.getLogger("turnpipe")
 
@@ -57,7 +58,7 @@ class LLM:
         idle_timeout: float = 600,
         headers: Mapping[str, str] | None = None,
         artifacts: ArtifactStore | str | os.PathLike[str] | None = None,
-        transport: httpx.AsyncBaseTransport | None = None,
+        transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> None:
         if api not in APIS:
             raise ConfigError(f"openai.api is one of {', '.join(APIS)}, not {api!r}")

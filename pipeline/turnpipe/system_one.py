@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from datetime import timedelta
 from time import monotonic
-from typing import Any, Literal, Protocol, Self
-
-import httpx
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from turnpipe_wire.decisions import Answer, Question, decode_answers, encode_questions
 from turnpipe_wire.errors import ProviderError, RequestError
 from turnpipe_wire.http.client import HttpClient
 from turnpipe_wire.http.endpoint import Endpoint
-from turnpipe_wire.http.faults import NETWORK_ERRORS, explain
+from turnpipe_wire.http.faults import explain
 from turnpipe_wire.limits import MAX_EVENT, MIB, over_limit
 
 from .settings import validated
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class SystemOne(Protocol):
@@ -34,7 +35,7 @@ class Jev:
         base_url: str | None = None,
         api_key_env: str | Literal[False] | None = None,
         headers: Mapping[str, str] | None = None,
-        transport: httpx.AsyncBaseTransport | None = None,
+        transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> None:
         options = {"model": model, "base_url": base_url, "api_key_env": api_key_env}
         settings = validated({**options, "headers": headers}, "typesafe")
@@ -67,7 +68,7 @@ class Jev:
                 if len(body) > MAX_EVENT:
                     raise over_limit(f"{MAX_EVENT // MIB} MiB for one decision")
             return decode_answers(bytes(body), questions)
-        except (ProviderError, *NETWORK_ERRORS) as error:
+        except (ProviderError, OSError) as error:
             failure = self._http.seal(explain(error, reply, f"not finished in {seconds:g} s"))
         finally:
             if reply:

@@ -11,7 +11,7 @@ from .errors import ProviderError
 from .events import unfinished
 from .http.bodies import HttpReply
 from .http.client import HttpClient
-from .http.faults import NETWORK_ERRORS, explain
+from .http.faults import explain
 from .prepare import prepare
 from .profile import Profile
 from .reader import ReplyReader
@@ -24,7 +24,7 @@ from .surrogates import map_strings, mend
 _WAIT_AFTER_FINISH = 3.0
 # Reading to the end of the body lets the connection be used again.
 _WAIT_FOR_BODY_END = 0.1
-_FAILURES = (ProviderError, MemoryError, *NETWORK_ERRORS)
+_FAILURES = (ProviderError, MemoryError, OSError)
 
 
 class WireClient:
@@ -65,7 +65,7 @@ class WireClient:
                             deadline = limit
                     if now > deadline and not decoder.closed:
                         raise TimeoutError
-            except NETWORK_ERRORS:
+            except OSError:
                 if not decoder.whole:
                     raise
             events = reader.finish()

@@ -1,7 +1,6 @@
 """What OpenAI's two APIs spell the same way."""
 
 import re
-from binascii import b2a_base64
 from typing import Any
 
 import msgspec
@@ -27,8 +26,11 @@ STRICT = Dialect(
 
 def data_url(media: Media) -> msgspec.Raw:
     """Already JSON, since base64 needs no escaping and an image can be megabytes long."""
-    encoded = b2a_base64(media.data or b"", newline=False)
-    return msgspec.Raw(b"".join((f'"data:{media.media_type};base64,'.encode(), encoded, b'"')))
+    url = bytearray(f'"data:{media.media_type};base64'.encode())
+    comma = len(url)
+    msgspec.json.Encoder().encode_into(media.data, url, comma)  # As a quoted base64 string.
+    url[comma] = ord(",")
+    return msgspec.Raw(url)
 
 
 def inline_file(file: File) -> Body:

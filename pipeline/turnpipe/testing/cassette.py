@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from turnpipe_wire.errors import ConfigError, RequestError
-from turnpipe_wire.http.bodies import Body, GzipBody, ScopedBody
-from turnpipe_wire.http.pools import proxy_for
+from turnpipe_wire.http.bodies import Body, GzipBody
+from turnpipe_wire.http.httpx_transport import ScopedBody, own_transport
 from turnpipe_wire.surrogates import map_strings
 
 from ..artifacts import write_atomically
@@ -90,9 +90,7 @@ class Cassette(httpx.AsyncBaseTransport):
             )
 
         # A transport for one request leaves nothing open, so a cassette needs no closing.
-        transport = self._transport or httpx.AsyncHTTPTransport(
-            proxy=proxy_for(endpoint), limits=httpx.Limits(max_keepalive_connections=0)
-        )
+        transport = self._transport or own_transport(endpoint, idle_connections=0)
         response = await transport.handle_async_request(request)
         if not response.is_success:
             redact = endpoint.secrets.redact

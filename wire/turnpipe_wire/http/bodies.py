@@ -1,19 +1,17 @@
-"""A reply's body, read against a deadline, from any transport and through gzip."""
+"""A reply's body, read against a deadline, and through gzip."""
 
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Any, Protocol, cast
+from typing import Protocol
 
 import anyio
-import httpx
 from msgspec import Struct
 
 from ..decoder import malformed
 from ..failures import request_id
 
-_PIECE = 64 * 1024
+PIECE = 64 * 1024
 
 
 class Body(Protocol):
@@ -39,48 +37,6 @@ class HttpReply(Struct):
         return request_id(self.headers)
 
 
-class ScopedBody:
-    """The body from a transport that knows no deadlines."""
-
-    def __init__(self, response: httpx.Response) -> None:
-        self._stream = cast(httpx.AsyncByteStream, response.stream)
-        self._chunks: AsyncIterator[bytes] | None = aiter(self._stream)
-        self._rest = memoryview(b"")
-
-    async def read(self, deadline: float) -> bytes:
-        while not self._rest and self._chunks:
-            with anyio.fail_after(deadline - monotonic()):
-                chunk = await anext(self._chunks, None)
-            if chunk is None:
-                self._chunks = None
-            self._rest = memoryview(chunk or b"")
-        piece, self._rest = self._rest[:_PIECE], self._rest[_PIECE:]
-        return bytes(piece)
-
-    async def aclose(self) -> None:
-        with anyio.CancelScope(shield=True), suppress(httpx.HTTPError, OSError):
-            try:
-                if hasattr(self._stream, "_httpcore_stream"):
-                    await _tidy_httpcore(self._stream, self._chunks)
-                elif close := getattr(self._chunks, "aclose", None):
-                    await close()
-            finally:
-                await self._stream.aclose()
-
-
-async def _tidy_httpcore(stream: Any, chunks: AsyncIterator[bytes] | None) -> None:
-    if chunks:  # Its inner generators close only when an exception passes through them.
-        with anyio.CancelScope() as scope:
-            scope.cancel()
-            async for _ in chunks:
-                pass
-    # It would read bytes after the reply as the next call's, and has no public way to tell.
-    with suppress(AttributeError):
-        parser = stream._httpcore_stream._stream._connection._h11_state
-        if parser.trailing_data[0]:
-            parser.send_failed()
-
-
 class GzipBody:
     """Inflates a piece at a time, so that the size limits stop a compression bomb."""
 
@@ -100,10 +56,10 @@ class GzipBody:
             if inflater.eof:  # A gzip body may have several members.
                 inflater = self._inflater = zlib.decompressobj(wbits=31)
             try:
-                piece = inflater.decompress(compressed, _PIECE)
+                piece = inflater.decompress(compressed, PIECE)
             except zlib.error as error:
                 raise malformed(f"its gzip encoding is broken ({error})") from None
-            self._has_more = len(piece) == _PIECE and not inflater.eof
+            self._has_more = len(piece) == PIECE and not inflater.eof
             if piece:
                 return piece
             if monotonic() > deadline:

@@ -3,8 +3,7 @@
 import re
 from contextlib import suppress
 from time import monotonic
-
-import httpx
+from typing import TYPE_CHECKING
 
 from ..decoder import malformed
 from ..errors import InvalidOutputError, ProviderError
@@ -13,9 +12,10 @@ from ..limits import MAX_ERROR_BODY
 from ..surrogates import map_strings, mend
 from .bodies import Body, GzipBody, HttpReply
 from .endpoint import Endpoint
-from .faults import NETWORK_ERRORS
-from .httpx_transport import HttpxTransport
 from .pools import Pools
+
+if TYPE_CHECKING:
+    import httpx
 
 _ERROR_BODY_WAIT = 5.0
 _MAX_MESSAGE = 800
@@ -24,10 +24,13 @@ _MAX_MESSAGE = 800
 class HttpClient:
     """A transport that the application passed in stays the application's to close."""
 
-    def __init__(self, endpoint: Endpoint, transport: httpx.AsyncBaseTransport | None) -> None:
+    def __init__(self, endpoint: Endpoint, transport: "httpx.AsyncBaseTransport | None") -> None:
         self.endpoint = endpoint
-        self._given = transport and HttpxTransport(endpoint, transport)
-        self._pools = None if transport else Pools(endpoint)
+        self._pools = Pools(endpoint) if transport is None else None
+        if transport is not None:
+            from .httpx_transport import HttpxTransport
+
+            self._given = HttpxTransport(endpoint, transport)
 
     async def aclose(self) -> None:
         if self._pools:
@@ -36,7 +39,6 @@ class HttpClient:
     async def post(self, content: bytes, deadline: float) -> HttpReply:
         """A 2xx reply, whose body the caller must close."""
         transport = await self._pools.current() if self._pools else self._given
-        assert transport
         reply = await transport.post(content, deadline)
         encoding = reply.headers.get(b"content-encoding", b"").strip().lower()
         if encoding in (b"gzip", b"x-gzip"):
@@ -93,7 +95,7 @@ async def _error_body(body: Body, deadline: float) -> bytes:
     """As much as comes soon. The status is the news, so a failure here is not."""
     deadline = min(deadline, monotonic() + _ERROR_BODY_WAIT)
     text = bytearray()
-    with suppress(ProviderError, *NETWORK_ERRORS):
+    with suppress(ProviderError, OSError):
         while len(text) < MAX_ERROR_BODY and (chunk := await body.read(deadline)):
             text += chunk
     return bytes(text)

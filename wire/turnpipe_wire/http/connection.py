@@ -10,7 +10,6 @@ from time import monotonic
 from typing import cast
 
 import httptools
-import httpx
 
 KEEP_ALIVE = 15.0
 _HIGH_WATER = 128 * 1024
@@ -18,7 +17,7 @@ _MAX_FRAMING = 256 * 1024  # Of headers, trailers and interim replies, with no b
 
 
 class Connection(asyncio.BufferedProtocol):
-    """Whoever waits past a deadline gets TimeoutError. Faults are httpx's exceptions."""
+    """Whoever waits past a deadline gets TimeoutError. Any other fault is a ConnectionError."""
 
     def __init__(self, buffer: memoryview, on_lost: Callable[["Connection"], None]) -> None:
         self._buffer = buffer  # Shared: it is parsed before the next read of any connection.
@@ -82,7 +81,7 @@ class Connection(asyncio.BufferedProtocol):
         return not (self._error or monotonic() > self._deadline or self._readable())
 
     def close(self) -> None:
-        self._fail(httpx.ReadError("the connection was closed"))
+        self._fail(ConnectionError("the connection was closed"))
 
     def _take(self) -> bytes:
         if self._wants_head:
@@ -140,10 +139,10 @@ class Connection(asyncio.BufferedProtocol):
         try:
             self._parser.feed_data(self._buffer[:nbytes])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._fail(httpx.RemoteProtocolError(f"the reply is not valid HTTP ({error})"))
+            self._fail(ConnectionError(f"the reply is not valid HTTP ({error})"))
         self._framing = 0 if len(chunks) > known else self._framing + nbytes
         if self._framing > _MAX_FRAMING:
-            self._fail(httpx.RemoteProtocolError("the reply's headers do not end"))
+            self._fail(ConnectionError("the reply's headers do not end"))
         waiter = self._waiter
         if waiter and not waiter.done():
             if chunks or self._complete or (self._wants_head and self.status):
@@ -163,7 +162,7 @@ class Connection(asyncio.BufferedProtocol):
             self._complete |= self.headers.keys().isdisjoint(
                 (b"content-length", b"transfer-encoding")
             )
-        self._fail(httpx.ReadError(str(exc or "the server closed the connection")))
+        self._fail(ConnectionError(str(exc or "the server closed the connection")))
         self._on_lost(self)
         self._waiter = None
         del self._parser  # It refers back to this object.

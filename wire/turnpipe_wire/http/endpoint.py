@@ -5,8 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Literal
-
-import httpx
+from urllib.parse import SplitResult, quote, urlsplit
 
 from ..errors import ConfigError
 from ..secrets import Secrets
@@ -25,16 +24,19 @@ class Endpoint:
     def __init__(self, base_url: str, path: str, table: str) -> None:
         self._table = table
         self.path = path
-        base = _parsed(base_url, table)
+        base = _checked(base_url, table)  # Never echoed, since it may hold a credential.
+        self.host = (base.hostname or "").encode("idna").decode()
+        self.is_https = base.scheme == "https"
+        self.is_loopback = _is_loopback(self.host)
+        usual_port = 443 if self.is_https else 80
+        self.port = base.port or usual_port
+        authority = f"[{self.host}]" if ":" in self.host else self.host
+        authority += f":{self.port}" if self.port != usual_port else ""
+        self.origin = f"{base.scheme}://{authority}"
         self.base_path = base.path.rstrip("/")
-        raw_path, mark, query = base.raw_path.partition(b"?")
-        raw_path = raw_path.rstrip(b"/") + b"/" + path.encode()
-        self.url = base.copy_with(raw_path=raw_path + mark + query, fragment=None)
-        self.origin = f"{base.scheme}://{base.netloc.decode()}"
-        self.host = base.host
-        self.port = base.port or (443 if base.scheme == "https" else 80)
-        self.is_loopback = _is_loopback(base.host)
-        self.headers = httpx.Headers({"host": base.netloc.decode(), **_FIXED_HEADERS})
+        query = f"?{base.query}" if base.query else ""
+        self.target = quote(f"{self.base_path}/{path}{query}", safe="/?%:@!$&'()*+,;=")
+        self.headers = {"host": authority, **_FIXED_HEADERS}
         self.secrets = Secrets(())
         self.missing_key_variable: str | None = None
 
@@ -55,7 +57,7 @@ class Endpoint:
             self._set(name, value, f"headers.{name}") for name, value in private_headers.items()
         ]
         if key_variable and os.environ.get(key_variable, "").strip():
-            if self.url.scheme == "http" and not self.is_loopback:
+            if not (self.is_https or self.is_loopback):
                 raise ConfigError(
                     f"{self._table}.base_url: {key_variable} is set, and plain http would expose "
                     f"it to the network; use https, or set {self._table}.api_key_env to false"
@@ -79,25 +81,28 @@ class Endpoint:
             raise ConfigError(f"{self._table}.{key}: turnpipe sets this header itself")
         if not re.fullmatch(r"[\t\x20-\x7e]*", value := value.strip()):
             raise ConfigError(f"{self._table}.{key} holds a line break or a non-ASCII character")
-        self.headers[name] = value
+        self.headers[name.lower()] = value
         return value
 
 
-def _parsed(base_url: str, table: str) -> httpx.URL:
-    """The URL is never echoed, since it may hold a credential."""
+def parse_url(text: str) -> SplitResult | None:
+    """None unless it is an absolute http(s) URL."""
     try:
-        url = httpx.URL(base_url.strip())
-        valid_host = re.fullmatch(rb"[\w.:-]+", url.raw_host) and url.host.encode("idna")
-    except (httpx.InvalidURL, ValueError):
-        url, valid_host = httpx.URL(), None
-    if url.userinfo:
-        raise ConfigError(
-            f"{table}.base_url has user information: pass credentials by api_key_env or headers"
-        )
-    valid_port = url.port is None or 0 < url.port < 65536
-    if url.scheme not in ("http", "https") or not valid_host or not valid_port:
+        url = urlsplit(text.strip())
+        valid = re.fullmatch(rb"[\w.:-]+", (url.hostname or "").encode("idna")) and url.port != 0
+    except ValueError:
+        return None
+    return url if valid and url.scheme in ("http", "https") else None
+
+
+def _checked(base_url: str, table: str) -> SplitResult:
+    if (url := parse_url(base_url)) is None:
         raise ConfigError(
             f"{table}.base_url must be an absolute http(s) URL, such as http://localhost:11434/v1"
+        )
+    if "@" in url.netloc:
+        raise ConfigError(
+            f"{table}.base_url has user information: pass credentials by api_key_env or headers"
         )
     return url
 

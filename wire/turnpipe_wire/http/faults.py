@@ -2,13 +2,12 @@
 
 import ssl
 
-import anyio
-import httpx
-
 from ..errors import ProviderError, RetryableProviderError
 from .bodies import HttpReply
 
-NETWORK_ERRORS = (httpx.HTTPError, httpx.StreamError, OSError, anyio.EndOfStream)
+
+class ConnectError(ConnectionError):
+    """No connection was made. Transports raise this, TimeoutError, or any other OSError."""
 
 
 def explain(error: Exception, reply: HttpReply | None, limit: str) -> ProviderError:
@@ -21,10 +20,10 @@ def explain(error: Exception, reply: HttpReply | None, limit: str) -> ProviderEr
         failure = ProviderError("the reply does not fit in memory", status=status)
     elif tls := _handshake_failure(error):
         failure = ProviderError(f"TLS failed: {tls}", code="tls")
-    elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+    elif isinstance(error, ConnectError):
         problem = f"cannot connect ({detail}). Is a server listening there?"
         failure = RetryableProviderError(problem, code="connect")
-    elif isinstance(error, TimeoutError | httpx.TimeoutException):
+    elif isinstance(error, TimeoutError):
         failure = RetryableProviderError(f"timed out: {limit}", status=status, code="timeout")
     else:
         problem = f"the connection failed: {detail}"

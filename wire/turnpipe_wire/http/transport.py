@@ -1,6 +1,7 @@
 """The default transport on asyncio: one URL, only POST, and a list of idle connections.
 
-It builds no `httpx.Request` or `httpx.Response`, which would be a seventh of a small call's CPU.
+It does without httpx, whose objects would be a seventh of a small call's CPU, and whose import
+would be a third of a program's start.
 """
 
 import asyncio
@@ -8,11 +9,10 @@ import socket
 import ssl
 from time import monotonic
 
-import httpx
-
 from .bodies import HttpReply
 from .connection import Connection
 from .endpoint import Endpoint
+from .faults import ConnectError
 
 CONNECT_TIMEOUT = 30.0
 SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
@@ -42,12 +42,9 @@ class FastTransport:
     """Belongs to one event loop."""
 
     def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext | None) -> None:
-        self._host, self._port, self._tls = endpoint.url.raw_host.decode(), endpoint.port, tls
-        lines = [
-            b"POST %b HTTP/1.1" % endpoint.url.raw_path,
-            *map(b": ".join, endpoint.headers.raw),
-        ]
-        self._head = b"\r\n".join(lines)
+        self._host, self._port, self._tls = endpoint.host, endpoint.port, tls
+        fields = [f"{name}: {value}" for name, value in endpoint.headers.items()]
+        self._head = "\r\n".join([f"POST {endpoint.target} HTTP/1.1", *fields]).encode()
         self._buffer = memoryview(bytearray(_READ_SIZE))
         self._idle: dict[Connection, None] = {}
         self._open: set[Connection] = set()
@@ -91,9 +88,9 @@ class FastTransport:
             for option in SOCKET_OPTIONS:
                 transport.get_extra_info("socket").setsockopt(*option)
         except TimeoutError:
-            raise httpx.ConnectTimeout("timed out") from None
+            raise ConnectError("timed out") from None
         except OSError as error:
-            raise httpx.ConnectError(str(error)) from error
+            raise ConnectError(str(error)) from error
         self._open.add(connection)
         return connection
 
