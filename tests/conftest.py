@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
-settings.register_profile("long", max_examples=1000, **_COMMON)
+settings.register_profile("long", max_examples=2200, **_COMMON)
 settings.load_profile(os.environ.get("TURNPIPE_PROPERTIES", "quick"))
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import turnpipe as tp
-from support import PARIS, eventually, text_of
+from support import PARIS, WEATHER, eventually, text_of
 from turnpipe.testing import FakeLLM, Reply, ScriptedServer
 
 
@@ -39,6 +39,11 @@ def test_leaving_early_closes_the_connection():
                 next(events)
             assert events.partial.text == "a"
             asyncio.run(eventually(lambda: server.open_connections == 0))
+
+
+def test_run_tools():
+    llm = tp.BlockingLLM(FakeLLM([PARIS, "Sunny."]))
+    assert len(llm.run_tools("Hi", [(WEATHER, str)]).history.input) == 4
 
 
 def test_threads_can_share_it():

@@ -45,7 +45,7 @@ def test_json_lines_and_a_trace():
 
 
 def test_schema_image_and_file(tmp_path):
-    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     for name, data in (
         ("schema", json.dumps(schema).encode("utf-8-sig")),
         ("image", PNG),
@@ -60,7 +60,8 @@ def test_schema_image_and_file(tmp_path):
         "input_image",
         "input_file",
     ]
-    assert ask(["one"], "Count.", options[0])[0].returncode == 1
+    for wrong in "one", '{"m": 1}':
+        assert ask([wrong], "Count.", options[0])[0].returncode == 1
 
 
 def test_flags_override_the_config(tmp_path):

@@ -73,6 +73,7 @@ def test_the_catalog():
         ("timeout = nan", "openai.timeout"),
         ('models = "x"', "openai.models"),
         ('profile = "nope"', "openai.profile"),
+        ('profile = ""', "openai.profile"),
         ("profile = {colour = 1}", "openai.profile"),
         ('headers = {x-a = "SECRET\\r\\nx-b: 1"}', "openai.headers.x-a"),
         ('headers = {content-length = "1"}', "openai.headers.content-length"),

@@ -48,6 +48,7 @@ def compressed(pieces):
         (RawReply(endless(b"", b"data: xx\n")), "64 MiB for one event"),
         (RawReply(endless(b"", b": ping\n\n")), "64 MiB for one event"),
         (RawReply(endless(b"", sse(chunk(content="x" * 999)))), "256 MiB for one reply"),
+        (RawReply(endless(b"", b"data:{}\n\n")), "2,000,000 events"),
         (RawReply(endless(b"{", b" ")), "256 MiB for one reply"),
         (RawReply(endless(b"", b" ")), "256 MiB for one reply"),
         (RawReply(endless(b"busy ", b"x"), 503), "503 RetryableProviderError.*busy"),
@@ -60,7 +61,18 @@ def compressed(pieces):
             "400 Provider",
         ),
     ],
-    ids=["line", "event", "comments", "stream", "json", "blank", "error", "bomb", "error bomb"],
+    ids=[
+        "line",
+        "event",
+        "comments",
+        "stream",
+        "flood",
+        "json",
+        "blank",
+        "error",
+        "bomb",
+        "error bomb",
+    ],
 )
 def test_an_endless_reply_is_refused(reply, words):
     with ScriptedServer([reply]) as server:

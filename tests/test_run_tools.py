@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 
 import anyio
+import msgspec
 import pytest
 
 import turnpipe as tp
@@ -45,6 +46,7 @@ async def test_a_whole_conversation_is_one_stream(api):
     )
     assert done.history.input[1:] == (PARIS, ROME, *results, tp.Message("assistant", "Sunny."))
     assert done.history == run.history
+    assert msgspec.json.decode(msgspec.json.encode(events), type=list[tp.RunEvent]) == events
     assert [request.tool_choice for request in llm.requests] == ["required", None]
     assert llm.requests[0].tools == (tp.Tool.from_function(get_weather),)
 

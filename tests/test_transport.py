@@ -27,7 +27,7 @@ from sockets import (
     sized,
 )
 from support import PARIS, events_of, eventually, plain, respond, text_of
-from turnpipe.testing import Reply, ScriptedServer
+from turnpipe.testing import RawReply, Reply, ScriptedServer
 
 BODY = answer()
 GZIP = HEAD + b"Content-Encoding: gzip\r\n"
@@ -155,6 +155,13 @@ async def test_connections_are_reused(api, streaming):
             assert [(await respond(llm, "Hi", streaming)).text for _ in "bc"] == ["b", "c"]
         assert server.connections == 1
         await eventually(lambda: server.open_connections == 0)
+
+
+async def test_no_reuse_after_a_stream_from_a_server_known_to_close_then():
+    with ScriptedServer(lambda _: RawReply(BODY, headers={"Server": "llama.cpp"})) as server:
+        async with tp.LLM(base_url=server.base_url) as llm:
+            assert await respond(llm) == await respond(llm)
+    assert server.connections == 2
 
 
 async def test_there_is_no_hidden_cap_on_streams():

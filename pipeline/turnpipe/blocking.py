@@ -3,9 +3,10 @@
 import atexit
 import os
 import threading
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import anyio
 from anyio.abc import TaskStatus
@@ -17,6 +18,11 @@ from turnpipe_wire.request import LLMRequest, as_request
 from turnpipe_wire.response import LLMResponse
 
 from .llm import LLM
+from .tool_loop import RunDone
+from .tool_run import run_tools
+from .toolbox import Function
+
+T = TypeVar("T")
 
 _READ_AHEAD = 256
 # By process id, since a thread does not survive a fork.
@@ -46,6 +52,14 @@ def _stop(thread: threading.Thread, portal: BlockingPortal) -> None:
         thread.join()
 
 
+def _wait_for(start: Callable[[], Awaitable[T]]) -> T:
+    future = _portal().start_task_soon(start)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C, the call must not go on.
+
+
 class BlockingLLM:
     """Wraps an `LLM`. It works inside a running event loop too, and from several threads."""
 
@@ -53,11 +67,12 @@ class BlockingLLM:
         self.llm = llm
 
     def invoke(self, request: LLMRequest | str) -> LLMResponse:
-        future = _portal().start_task_soon(self.llm.invoke, request)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C, the call must not go on.
+        return _wait_for(lambda: self.llm.invoke(request))
+
+    def run_tools(
+        self, request: LLMRequest | str, functions: Iterable[Function], *, max_turns: int = 20
+    ) -> RunDone:
+        return _wait_for(lambda: run_tools(self.llm, request, functions, max_turns=max_turns))
 
     def stream(self, request: LLMRequest | str) -> "BlockingStream":
         """Use with `with`, which sends the request and waits for the first event."""

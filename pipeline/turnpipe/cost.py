@@ -15,7 +15,7 @@ def price(response: LLMResponse, *, provider: str | None = None) -> Decimal | No
     try:
         from genai_prices import Usage, calc_price
     except ImportError:
-        raise ConfigError("prices need the `prices` extra of turnpipe") from None
+        raise ConfigError("prices need an extra: install turnpipe with [prices]") from None
     usage = response.usage
     if not usage.reported:
         return None

@@ -1,5 +1,6 @@
 """The client: one endpoint, one API and a chain of stages."""
 
+import inspect
 import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -96,7 +97,7 @@ class LLM:
         wire = WireClient(codec, self._http, self.profile, timeout, idle_timeout)
         self.chain = Chain(
             (
-                *_checked(stages),
+                *checked_stages(stages),
                 self._with_defaults,
                 *([StoreArtifacts(self.artifacts)] if self.artifacts is not None else []),
                 Telemetry(self.profile.provider or vendor.name, endpoint.host, endpoint.port),
@@ -186,10 +187,12 @@ def _store(artifacts: object, table: str) -> ArtifactStore | None:
     raise ConfigError(f"{table}.artifacts is a folder or an ArtifactStore")
 
 
-def _checked(stages: Sequence[Stage]) -> Sequence[Stage]:
+def checked_stages(stages: Sequence[Stage]) -> Sequence[Stage]:
     if not isinstance(stages, Sequence):
         raise ConfigError("stages is a list, such as [Retry()]")
     for stage in stages:
         if isinstance(stage, type) or not callable(stage):
             raise ConfigError(f"stages: {stage!r} is not a stage; write Retry(), not Retry")
+        if inspect.iscoroutinefunction(stage):
+            raise ConfigError(f"stages: {stage!r} must yield events, or be a plain `def`")
     return stages

@@ -75,7 +75,7 @@ def profile_for(given: object, host: str, api: str, table: str) -> Profile:
         raise ConfigError(f"{table}.profile is a Profile, a preset's name or a table")
     changes = {"preset": given} if isinstance(given, str) else dict(given or {})
     known = (name for domain, name in HOSTS.items() if f".{host}".endswith(f".{domain}"))
-    preset = changes.pop("preset", None) or next(known, "neutral")
+    preset = changes.pop("preset", next(known, "neutral"))
     try:
         return Profile.preset(str(preset), api).replace(**changes)
     except ConfigError as error:

@@ -80,6 +80,11 @@ class CustomToolCall(Tagged, frozen=True):
     input: str
     opaque: Opaque | None = None
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Its input, as it goes to an API that has only function calls."""
+        return {"input": self.input}
+
 
 class ToolResult(Tagged, frozen=True):
     call_id: str

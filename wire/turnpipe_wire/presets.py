@@ -69,6 +69,9 @@ PER_API: dict[tuple[str, str], dict[str, Any]] = {
     ("deepseek", "chat_completions"): {"structured_output": "json_object"},
 }
 
+# By their Server header. They promise keep-alive, and then close just after a stream.
+CLOSE_AFTER_STREAMS = frozenset({b"llama.cpp"})
+
 # A host matches its own name and any subdomain.
 HOSTS = {
     "api.openai.com": "openai",

@@ -1,6 +1,6 @@
 """Server-sent events, split from bytes in linear time and under a size limit."""
 
-from .limits import MAX_EVENT, MIB, over_limit
+from .limits import MAX_EVENT, MAX_EVENTS, MIB, over_limit
 
 FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
 
@@ -11,7 +11,7 @@ class SSESplitter:
         self._after_cr = False
         self._name_line = b""
         self._data: list[bytes] = []
-        self._size = 0
+        self._size = self._events = 0
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
         """The events that *chunk* completes, as (the `event:` line or nothing, data).
@@ -46,6 +46,9 @@ class SSESplitter:
                 events.append((b"event:error", line[6:]))
         self._name_line, self._data = name_line, data
 
+        self._events += len(events)
+        if self._events > MAX_EVENTS:
+            raise over_limit(f"{MAX_EVENTS:,} events")
         if self._size or not events:
             self._count(chunk, events)
         return events

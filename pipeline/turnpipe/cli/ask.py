@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from turnpipe_wire.errors import ConfigError, InvalidOutputError, RequestError
+from turnpipe_wire.errors import ConfigError, InvalidOutputError, ProviderError, RequestError
 from turnpipe_wire.events import Event, ReasoningDelta, TextDelta
 from turnpipe_wire.items import Message, Part
 from turnpipe_wire.media import File, Image
@@ -27,7 +27,8 @@ _STDIN_WAIT = 1.0
 
 
 def main(arguments: Namespace) -> int:
-    llm = LLM(**llm_options(arguments))
+    options = llm_options(arguments)
+    llm = LLM(**options)
     if arguments.trace:
         _print_spans()
     request = LLMRequest(
@@ -36,12 +37,19 @@ def main(arguments: Namespace) -> int:
         reasoning_effort=arguments.effort,
         schema=_schema(arguments.schema) if arguments.schema else None,
     )
-    response = asyncio.run(_ask(llm, request, _Printer(arguments.json)))
+    try:
+        response = asyncio.run(_ask(llm, request, _Printer(arguments.json)))
+    except ProviderError as error:
+        if "model" not in options and llm.info.model in str(error):
+            error.args = (f"{error} (Name a model with --model.)",)
+        raise
     if response.finish == Finish.REFUSAL:
         raise InvalidOutputError(f"the model refused: {response.refusal or 'no reason given'}")
     if request.schema is not None:
         kind: Any = dict if request.schema.get("type") == "object" else Any
-        response.parse(kind)
+        answer = response.parse(kind)  # Some servers ignore a schema, which this mostly shows.
+        if kind is dict and (missing := set(request.schema.get("required", ())) - answer.keys()):
+            raise InvalidOutputError(f"the answer lacks the required {', '.join(sorted(missing))}")
     return 0
 
 
@@ -166,7 +174,7 @@ def _print_spans() -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
     except ImportError:
-        raise ConfigError("--trace needs the `otel` extra of turnpipe") from None
+        raise ConfigError("--trace needs an extra: install turnpipe with [otel]") from None
     provider = TracerProvider()
     exporter = ConsoleSpanExporter(out=sys.stderr, formatter=lambda span: f"\n{span.to_json()}\n")
     provider.add_span_processor(SimpleSpanProcessor(exporter))

@@ -9,8 +9,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from turnpipe_stages.retry import Retry
 from turnpipe_wire.codec import APIS
-from turnpipe_wire.errors import InvalidOutputError, ProviderError, RequestError
+from turnpipe_wire.errors import (
+    InvalidOutputError,
+    ProviderError,
+    RequestError,
+    RetryableProviderError,
+)
 from turnpipe_wire.events import ReasoningDelta, TextDelta
 from turnpipe_wire.request import LLMRequest
 from turnpipe_wire.tools import Tool
@@ -35,7 +41,7 @@ def main(arguments: Namespace) -> int:
     # With no base URL there is only the vendor of the chosen API to ask.
     apis = APIS if "base_url" in options and not arguments.api else [options.get("api", APIS[0])]
     options.pop("api", None)
-    llms = [LLM(api=api, **options) for api in apis]
+    llms = [LLM(api=api, stages=[Retry(2, max_wait=5)], **options) for api in apis]
     findings = asyncio.run(_examine_all(llms))
 
     rows = [["api", *_COLUMNS]]
@@ -71,7 +77,8 @@ async def _examine(llm: LLM) -> dict[str, str]:
             if getattr(error, "code", None) in _NO_ANSWER:
                 note("no")
                 raise
-            found[name], reason = "no", f" ({' '.join(str(error).split())})"
+            found[name] = "error" if isinstance(error, RetryableProviderError) else "no"
+            reason = f" ({' '.join(str(error).split())})"
         note(found[name] + reason)
         return found[name] == "yes"
 

@@ -61,6 +61,9 @@ class _Capture(httpx.AsyncByteStream):
             status, start = int(match[1]), match.end()
         body = data[start:]
         found = {a: m.start() for a in APIS if (m := re.search(codec_for(a).signature, body))}
+        if not (api or found or status != 200 or b"error" in body):
+            what = "is like no API's reply; to try one, give --api" if body.strip() else "is empty"
+            raise ConfigError(f"the capture {what}")
         api = api or min(found, key=found.__getitem__, default=APIS[0])
         return cls(api, status, body, data.count(b"\n", 0, start) + 1)
 

@@ -5,7 +5,7 @@ from turnpipe_wire.errors import ConfigError
 try:
     import temporalio  # noqa: F401
 except ImportError:
-    raise ConfigError("durable runs need the `temporal` extra of turnpipe") from None
+    raise ConfigError("durable runs need an extra: install turnpipe with [temporal]") from None
 
 from .activities import Activities
 from .cluster import RUNNER, connect, create_worker, run_workflow_once

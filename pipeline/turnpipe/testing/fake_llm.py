@@ -14,7 +14,7 @@ from turnpipe_wire.events import Done, Event
 from turnpipe_wire.items import Call, Message, Reasoning
 from turnpipe_wire.request import LLMRequest
 
-from ..llm import LLM
+from ..llm import LLM, checked_stages
 from .playback import Entry, RawReply, Script, as_http, chunks_of
 
 
@@ -43,7 +43,7 @@ class FakeLLM(LLM):
         options = {"base_url": "https://fake.invalid/v1", **llm_options, "api_key_env": False}
         super().__init__(
             **options,
-            stages=[*stages, self._follow],
+            stages=[*checked_stages(stages), self._follow],
             transport=httpx.MockTransport(self._answer),
         )
 

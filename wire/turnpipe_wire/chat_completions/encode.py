@@ -169,14 +169,10 @@ class _Messages:
 
     def _call(self, call: Call) -> Body:
         own = call.opaque if call.opaque and call.opaque.origin == self._origin else None
-        if isinstance(call, ToolCall):
-            arguments = call.arguments
-        elif own:
+        if own and isinstance(call, CustomToolCall):
             custom = {"name": call.name, "input": call.input}
             return {"id": call.id, "type": "custom", "custom": custom}
-        else:
-            arguments = {"input": call.input}
-        function = {"name": call.name, "arguments": to_json(arguments).decode()}
+        function = {"name": call.name, "arguments": to_json(call.arguments).decode()}
         wire: Body = {"id": call.id, "type": "function", "function": function}
         if own:
             wire.update(own.data)

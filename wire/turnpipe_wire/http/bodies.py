@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from ..decoder import malformed
 from ..failures import request_id
+from ..presets import CLOSE_AFTER_STREAMS
 
 PIECE = 64 * 1024
 
@@ -20,6 +21,11 @@ class Body(Protocol):
         """Gives the next bytes, or none at the end. Raises TimeoutError at the deadline."""
 
     async def aclose(self) -> None: ...
+
+
+def will_close(headers: dict[bytes, bytes]) -> bool:
+    """A next request would race the server's close, and a request that lost is not sent again."""
+    return b"transfer-encoding" in headers and headers.get(b"server") in CLOSE_AFTER_STREAMS
 
 
 class HttpReply(Struct):

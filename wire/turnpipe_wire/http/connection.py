@@ -11,6 +11,8 @@ from typing import cast
 
 import httptools
 
+from .bodies import will_close
+
 KEEP_ALIVE = 15.0
 _HIGH_WATER = 128 * 1024
 _MAX_FRAMING = 256 * 1024  # Of headers, trailers and interim replies, with no body between.
@@ -184,7 +186,7 @@ class Connection(asyncio.BufferedProtocol):
         self._fields.clear()  # Trailers.
         if self.status:
             self._complete = True
-            self._reusable = self._parser.should_keep_alive()
+            self._reusable = self._parser.should_keep_alive() and not will_close(self.headers)
 
 
 def _readable_check(fd: int) -> Callable[[], object]:

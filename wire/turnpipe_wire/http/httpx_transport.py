@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import anyio
 import httpx
 
-from .bodies import PIECE, HttpReply
+from .bodies import PIECE, HttpReply, will_close
 from .connection import KEEP_ALIVE
 from .endpoint import Endpoint
 from .environment import proxy_for, tls_for
@@ -67,7 +67,7 @@ class HttpxTransport:
         except _FAILURES as error:
             raise _as_os_error(error) from error
         headers = {name.lower(): value for name, value in response.headers.raw}
-        return HttpReply(response.status_code, headers, ScopedBody(response))
+        return HttpReply(response.status_code, headers, ScopedBody(response, will_close(headers)))
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -76,7 +76,8 @@ class HttpxTransport:
 class ScopedBody:
     """The body from a transport that knows no deadlines."""
 
-    def __init__(self, response: httpx.Response) -> None:
+    def __init__(self, response: httpx.Response, doomed: bool = False) -> None:
+        self._doomed = doomed
         self._stream = cast(httpx.AsyncByteStream, response.stream)
         self._chunks: AsyncIterator[bytes] | None = aiter(self._stream)
         self._rest = memoryview(b"")
@@ -101,14 +102,14 @@ class ScopedBody:
         with anyio.CancelScope(shield=True), suppress(OSError, *_FAILURES):
             try:
                 if hasattr(self._stream, "_httpcore_stream"):
-                    await _tidy_httpcore(self._stream, self._chunks)
+                    await _tidy_httpcore(self._stream, self._chunks, self._doomed)
                 elif close := getattr(self._chunks, "aclose", None):
                     await close()
             finally:
                 await self._stream.aclose()
 
 
-async def _tidy_httpcore(stream: Any, chunks: AsyncIterator[bytes] | None) -> None:
+async def _tidy_httpcore(stream: Any, chunks: AsyncIterator[bytes] | None, doomed: bool) -> None:
     if chunks:  # Its inner generators close only when an exception passes through them.
         with anyio.CancelScope() as scope:
             scope.cancel()
@@ -117,8 +118,8 @@ async def _tidy_httpcore(stream: Any, chunks: AsyncIterator[bytes] | None) -> No
     # It would read bytes after the reply as the next call's, and has no public way to tell.
     with suppress(AttributeError):
         parser = stream._httpcore_stream._stream._connection._h11_state
-        if parser.trailing_data[0]:
-            parser.send_failed()
+        if doomed or parser.trailing_data[0]:
+            parser.send_failed()  # So that the connection is closed, and not pooled.
 
 
 def _as_os_error(error: Exception) -> OSError:

@@ -44,7 +44,7 @@ class Turns:
             elif kind is ToolResult:
                 new = [_result(item)]
             elif kind is ToolCall or kind is CustomToolCall:
-                arguments = item.arguments if kind is ToolCall else {"input": item.input}
+                arguments = item.arguments
                 new = [{"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}]
                 if item.opaque and self._is_own(item.opaque):
                     new[0] |= item.opaque.data
