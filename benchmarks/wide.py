@@ -88,6 +88,24 @@ def sending(origin, api, make_request):
     return lambda size: asyncio.run(run(make_request(size)))
 
 
+def with_thinking(origin, turns):
+    """Each thinking block is bound to its prefix, so the history has to be grown for real."""
+
+    async def grow():
+        request = tp.LLMRequest(PROMPT)
+        async with tp.LLM(
+            api="messages", base_url=f"{origin}/text-20-burst/v1", transport=fake
+        ) as llm:
+            for _ in range(turns // 2):
+                request = request.then(await llm.invoke(request), PROMPT)
+        return request
+
+    thought = {"type": "thinking", "thinking": PROMPT * 5, "signature": "s" * 400}
+    reply = {"content": [thought, {"type": "text", "text": PROMPT * 5}]}
+    fake = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    return asyncio.run(grow())
+
+
 def image_request(megabytes):
     return tp.LLMRequest(tp.Message("user", tp.Image(PNG + os.urandom(megabytes * 10**6))))
 
@@ -157,6 +175,8 @@ def main(origin, tls_origin):
     for api in APIS:
         history = sending(origin, api, lambda turns: large_request(turns // 4))
         row(f"A long history, `{api}`", 2000, "turns", history)
+    thinking = sending(origin, "messages", lambda turns: with_thinking(origin, turns))
+    row("A history with thinking in each turn, `messages`", 200, "turns", thinking)
     row("An image coming in", 2, "MB", receiving_image)
     replies = cases()
     row(

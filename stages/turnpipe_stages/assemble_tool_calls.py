@@ -3,25 +3,16 @@
 Calls stay inside `End`: only `normalize_finish` knows whether the reply is whole.
 """
 
-import json
-import math
-import re
 from collections.abc import AsyncIterator
-from itertools import pairwise
-from typing import Any
 
-import msgspec
-
-from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.events import ToolCallDelta
-from turnpipe_wire.items import Call, CustomToolCall, Message, Opaque, ToolCall
-from turnpipe_wire.jsonio import check_depth
+from turnpipe_wire.items import Message
 from turnpipe_wire.limits import MAX_CALLS, over_limit
 from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.signals import BrokenCall, CallFragment, CallSlot, End, Signal
-from turnpipe_wire.surrogates import mend
+from turnpipe_wire.signals import CallFragment, CallSlot, End, Signal
 
 from .chain import SendSignals
+from .draft_call import DraftCall
 
 
 async def assemble_tool_calls(request: LLMRequest, send: SendSignals) -> AsyncIterator[Signal]:
@@ -37,62 +28,12 @@ async def assemble_tool_calls(request: LLMRequest, send: SendSignals) -> AsyncIt
         yield event
 
 
-class _Draft:
-    def __init__(self, index: int, first: CallFragment) -> None:
-        self.index = index
-        self.label = first.label
-        self.custom = first.custom
-        self.id = first.id or ""
-        self.name = first.name or ""
-        self.opaque: Opaque | None = None
-        self.pieces: list[str] = []
-        self._scanned = self._depth = 0
-        self._in_string = self._escaped = False
-
-    def is_whole(self) -> bool:
-        """Whether its brackets have closed. Reads each piece once, however often it is asked."""
-        for piece in self.pieces[self._scanned :]:
-            for mark in re.findall(r'[][{}"\\]|[^][{}"\\]+', piece):
-                if self._escaped:
-                    self._escaped = False
-                elif mark == '"':
-                    self._in_string = not self._in_string
-                elif self._in_string:
-                    self._escaped = mark == "\\"
-                else:
-                    self._depth += (mark in "[{") - (mark in "]}")
-        self._scanned = len(self.pieces)
-        return bool(self.pieces) and self._depth == 0 and not self._in_string
-
-    def finish(self, call_id: str, slot: CallSlot) -> Call | BrokenCall:
-        text, opaque = "".join(self.pieces), slot.opaque or self.opaque
-        if slot.cut:
-            return BrokenCall(self.name, text, "is incomplete")
-        if not self.name:
-            return BrokenCall("", text, "has no name")
-        if self.custom:
-            return CustomToolCall(call_id, self.name, text, opaque)
-        try:
-            return ToolCall(call_id, self.name, self._arguments(text), opaque)
-        except (ValueError, ProviderError) as error:
-            return BrokenCall(self.name, text, f"has arguments that do not parse: {error}")
-
-    def _arguments(self, text: str) -> dict[str, Any]:
-        try:
-            return _json_object(text)
-        except (ValueError, ProviderError):
-            cumulative = all(b.startswith(a) for a, b in pairwise(self.pieces))
-            if len(self.pieces) < 2 or not cumulative:
-                raise
-        return _json_object(self.pieces[-1])
-
-
 class _Calls:
     def __init__(self, offered: set[str]) -> None:
         self._offered = offered
-        self._drafts: list[_Draft] = []
-        self._by_label: dict[int | None, _Draft] = {}
-        self._by_id: dict[tuple[int | None, str | None], _Draft] = {}
+        self._drafts: list[DraftCall] = []
+        self._by_label: dict[int | None, DraftCall] = {}
+        self._by_id: dict[tuple[int | None, str | None], DraftCall] = {}
 
     def add(self, fragment: CallFragment) -> ToolCallDelta | None:
         text = fragment.text
@@ -137,7 +78,7 @@ class _Calls:
         if all(type(item) is Message and not item.content for item in end.output[position + 1 :]):
             end.last_call_may_be_cut = last.custom or not "".join(last.pieces).strip()
 
-    def _continued_by(self, fragment: CallFragment, current: _Draft | None) -> _Draft | None:
+    def _continued_by(self, fragment: CallFragment, current: DraftCall | None) -> DraftCall | None:
         """The call that this fragment adds to, or None if it starts one."""
         if fragment.opens:
             return None
@@ -158,7 +99,7 @@ class _Calls:
         draft.name, draft.id = draft.name or name or "", draft.id or fragment.id or ""
         return draft
 
-    def _is_another(self, draft: _Draft, fragment: CallFragment, name: str) -> bool:
+    def _is_another(self, draft: DraftCall, fragment: CallFragment, name: str) -> bool:
         if fragment.id and draft.id:
             if fragment.id != draft.id:
                 return True
@@ -167,16 +108,16 @@ class _Calls:
         two_tools = {draft.name, name} <= self._offered and draft.name + name not in self._offered
         return name != draft.name and (bool(draft.pieces) or two_tools)
 
-    def _open(self, fragment: CallFragment) -> _Draft:
+    def _open(self, fragment: CallFragment) -> DraftCall:
         if len(self._drafts) == MAX_CALLS:
             raise over_limit(f"{MAX_CALLS:,} tool calls")
-        draft = _Draft(len(self._drafts), fragment)
+        draft = DraftCall(len(self._drafts), fragment)
         self._drafts.append(draft)
         if fragment.id:
             self._by_id[fragment.label, fragment.id] = draft
         return draft
 
-    def _restate(self, draft: _Draft, fragment: CallFragment) -> ToolCallDelta | None:
+    def _restate(self, draft: DraftCall, fragment: CallFragment) -> ToolCallDelta | None:
         draft.id, draft.name = fragment.id or draft.id, fragment.name or draft.name
         if not fragment.text or (fragment.text == "{}" and draft.pieces):  # Only a placeholder.
             return None
@@ -185,29 +126,3 @@ class _Calls:
         if fragment.text != streamed and fragment.text.startswith(streamed):
             return ToolCallDelta(draft.index, draft.name, fragment.text[len(streamed) :])
         return None
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    value = _parsed(text) if text.strip() else None
-    if isinstance(value, str):  # Encoded twice.
-        value = _parsed(value)
-    elif value is None:
-        return {}
-    if not isinstance(value, dict):
-        raise ValueError("they are not a JSON object")
-    return value
-
-
-def _parsed(text: str) -> Any:
-    data = text.encode()
-    check_depth(data)
-    try:
-        return msgspec.json.decode(data)
-    except msgspec.DecodeError:  # It refuses the escape of a lone surrogate.
-        return mend(json.loads(text, parse_constant=_finite, parse_float=_finite))
-
-
-def _finite(literal: str) -> float:
-    if not math.isfinite(number := float(literal)):
-        raise ValueError(f"{literal} is not a finite number")
-    return number
