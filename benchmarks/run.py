@@ -33,7 +33,7 @@ CPU_JOBS = {
 }
 LATENCY_JOBS = {
     1: {"concurrent": 1, "count": 2, "repeat": 50, "ramp": 0},
-    500: {"concurrent": 500, "count": 50, "repeat": 3, "ramp": 1},
+    500: {"concurrent": 500, "count": 40, "repeat": 2, "ramp": 0.8},
 }
 
 
@@ -48,14 +48,15 @@ class Run:
 
     def interleaved(self, job, options):
         """(api, client, result), with every client once in each round, after a warm-up."""
+        warm_up = {"repeat": 1} if "repeat" in options else {}
         with ExitStack() as stack:
             workers = [stack.enter_context(Worker(name, self.port)) for name in self.clients]
             for api in self.apis:
-                for round_number in range(self.rounds + 1):
+                for worker in workers:
+                    worker.run(job, api, **options | warm_up)
+                for _ in range(self.rounds):
                     for worker in workers:
-                        result = worker.run(job, api, **options)
-                        if round_number:
-                            yield api, worker.name, result
+                        yield api, worker.name, worker.run(job, api, **options)
 
     def cpu(self):
         for row, (job, options) in CPU_JOBS.items():
@@ -112,7 +113,7 @@ def _most_streams(worker, api):
     """The most that get 50 events/s with a p99 lag under 50 ms, to within 10%."""
 
     def holds(streams):
-        result = worker.run("latency", api, concurrent=streams, count=150, repeat=1, ramp=1.5)
+        result = worker.run("latency", api, concurrent=streams, count=100, repeat=1, ramp=1)
         return result["between p99"] < 50 and result["rate"] > 0.95
 
     worker.run("latency", api, concurrent=5, count=5, repeat=1, ramp=0)

@@ -5,7 +5,7 @@ import re
 from urllib.parse import urlsplit
 
 _STAMP = re.compile(
-    rb'"(?:delta|content|text)":"(\d{16})"(?!,"seq|\})|text_delta","text":"(\d{16})'
+    rb'(?:"delta"|"content"|text_delta","text"):"(\d{16})"'
 )
 
 
@@ -50,6 +50,6 @@ class _Reader(asyncio.BufferedProtocol):
         data = self.client.buffer[:nbytes]
         if self.client.stamped:
             for match in _STAMP.finditer(data):
-                self.on_delta(match[1] or match[2])
+                self.on_delta(match[1])
         if data[-len(self.ending) :] == self.ending and not self.done.done():
             self.done.set_result(None)
