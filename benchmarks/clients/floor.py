@@ -4,9 +4,7 @@ import asyncio
 import re
 from urllib.parse import urlsplit
 
-_STAMP = re.compile(
-    rb'(?:"delta"|"content"|text_delta","text"):"(\d{16})"'
-)
+_STAMP = re.compile(rb'(?:"delta"|"content"|text_delta","text"):"(\d{16})"')
 
 
 class Client:
