@@ -36,6 +36,11 @@ def test_only_the_answer_goes_to_stdout():
     assert (request.body["model"], request.body["reasoning_effort"]) == ("m", "low")
 
 
+def test_a_long_wait_is_announced():
+    result, _ = ask([Reply("Hi", stall=2.5)], "--model", "m", "Hi")
+    assert result.stderr.startswith("waiting for m at") and result.stdout == "Hi\n"
+
+
 def test_json_lines_and_a_trace():
     result, _ = ask(["a \x9bb"], "--json", "--trace", "--model", "m", stdin="Hi")
     assert [json.loads(line)["type"] for line in result.stdout.splitlines()] == [

@@ -24,6 +24,7 @@ from .options import llm_options
 from .terminal import json_line, note, visible
 
 _STDIN_WAIT = 1.0
+_QUIET_WAIT = 2.0  # A log needs no word of a shorter wait.
 
 
 def main(arguments: Namespace) -> int:
@@ -55,10 +56,14 @@ def main(arguments: Namespace) -> int:
 
 async def _ask(llm: LLM, request: LLMRequest, printer: "_Printer") -> LLMResponse:
     start = perf_counter()
-    if sys.stderr.isatty():
-        note(f"waiting for {llm.info.model} at {llm.info.endpoint}")
+    waiting = asyncio.get_running_loop().call_later(
+        0 if sys.stderr.isatty() else _QUIET_WAIT,
+        note,
+        f"waiting for {llm.info.model} at {llm.info.endpoint}",
+    )
     try:
         async with llm, llm.stream(request) as events:
+            waiting.cancel()
             first_token = perf_counter() - start
             async for event in events:
                 printer.show(event)
