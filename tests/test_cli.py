@@ -23,6 +23,8 @@ def ask(script, *arguments, **options):
 
 def start(server, **options):
     command = [sys.executable, "-m", "turnpipe", "ask", "--base-url", server.base_url, "Hi"]
+    # A background job inherits a SIGINT that is ignored.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **options)
 
 

@@ -124,7 +124,7 @@ async def _remote(settings: _Settings) -> Client:
 async def _embedded(settings: _Settings, folder: Path) -> WorkflowEnvironment:
     if settings.address:
         raise ConfigError('temporal.address is only for mode = "remote"')
-    beside_config = (folder / Path(settings.binary).expanduser()).absolute()
+    beside_config = str((folder / Path(settings.binary).expanduser()).absolute())
     binary = shutil.which(beside_config if os.path.dirname(settings.binary) else settings.binary)
     if binary is None:
         raise ConfigError(
