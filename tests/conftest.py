@@ -1,7 +1,9 @@
 import os
 import re
+import ssl
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -25,3 +27,18 @@ def api(request):
 @pytest.fixture(params=[True, False], ids=["stream", "invoke"])
 def streaming(request):
     return request.param
+
+
+@pytest.fixture
+def authority(tmp_path, monkeypatch):
+    """Gives a server's TLS context for a host name, from an authority that is trusted."""
+    trusted = trustme.CA()
+    trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    def context(host, issuer=trusted):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        issuer.issue_cert(host).configure_cert(tls)
+        return tls
+
+    return context

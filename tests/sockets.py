@@ -51,12 +51,12 @@ def reset(sock):
 class RawServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, handle):
+    def __init__(self, handle, tls=None):
         super().__init__(("127.0.0.1", 0), None)
-        self._handle = handle
+        self._handle, self._tls = handle, tls
         self.connections = self.closed = 0
         self.address = f"127.0.0.1:{self.server_address[1]}"
-        self.base_url = f"http://{self.address}/v1"
+        self.base_url = f"{'https' if tls else 'http'}://{self.address}/v1"
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
@@ -69,7 +69,8 @@ class RawServer(socketserver.ThreadingTCPServer):
     def finish_request(self, sock, address):
         self.connections += 1
         with contextlib.suppress(OSError, EOFError), sock:
-            self._handle(sock)
+            with self._tls.wrap_socket(sock, server_side=True) if self._tls else sock as stream:
+                self._handle(stream)
         self.closed += 1
 
 

@@ -84,11 +84,11 @@ def test_an_endless_reply_is_refused(reply, words):
 
 async def test_the_limit_on_calls(api, streaming):
     calls = [tp.ToolCall(f"c{n}", "f", {}) for n in range(1025)]
-    llm = FakeLLM([Reply(calls=calls[:1024]), Reply(calls=calls)], api=api)
+    llm = FakeLLM([Reply(calls=calls[:1024]), Reply("Hi", calls=calls)], api=api)
     assert len((await respond(llm, streaming=streaming)).tool_calls) == 1024
     with pytest.raises(tp.ProviderError, match="1,024 tool calls") as caught:
         await respond(llm, streaming=streaming)
-    assert caught.value.status == 200
+    assert (caught.value.status, caught.value.partial.text) == (200, "Hi")
 
 
 async def test_a_20_mb_image_event():

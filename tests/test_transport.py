@@ -1,7 +1,6 @@
-"""One contract for both transports: asyncio gets the fast one, and trio gets httpx's own."""
+"""One contract for the direct transport and for httpx's, each on asyncio and on trio."""
 
 import gzip
-import select
 import shutil
 import socket
 import ssl
@@ -10,6 +9,7 @@ import threading
 import time
 
 import anyio
+import httpx
 import pytest
 import trustme
 
@@ -28,9 +28,25 @@ from sockets import (
 )
 from support import PARIS, events_of, eventually, plain, respond, text_of
 from turnpipe.testing import RawReply, Reply, ScriptedServer
+from turnpipe_wire.http import connection, pools
+from turnpipe_wire.http.httpx_transport import HttpxTransport
 
 BODY = answer()
 GZIP = HEAD + b"Content-Encoding: gzip\r\n"
+
+
+@pytest.fixture(autouse=True, params=["direct", "httpx"])
+def route(request, monkeypatch):
+    def through_httpx(endpoint, proxy):
+        limits = httpx.Limits(max_connections=None)
+        return HttpxTransport(endpoint, httpx.AsyncHTTPTransport(limits=limits))
+
+    if request.param == "httpx":  # In place of `transport=`, so that the LLM closes it.
+        monkeypatch.setattr(pools, "new_transport", through_httpx)
+    return request.param
+
+
+direct_only = pytest.mark.parametrize("route", ["direct"], indirect=True)
 
 
 async def ask(base_url, request="Hi", streaming=True, **options):
@@ -42,21 +58,6 @@ async def failure(base_url, request="Hi", **options):
     with pytest.raises(tp.ProviderError) as caught:
         await ask(base_url, request, **options)
     return caught.value
-
-
-@pytest.fixture
-def authority(tmp_path, monkeypatch):
-    """Gives a server's TLS context for a host name, from an authority that is trusted."""
-    trusted = trustme.CA()
-    trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-
-    def context(host, issuer=trusted):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        issuer.issue_cert(host).configure_cert(tls)
-        return tls
-
-    return context
 
 
 @pytest.mark.parametrize(
@@ -135,12 +136,17 @@ async def test_a_reset_after_the_terminal_signal_is_no_failure():
         assert (await ask(server.base_url)).text == "Hello there"
 
 
-async def test_an_early_413_during_a_large_upload():
+@pytest.mark.parametrize("secure", [False, True])
+async def test_an_early_413_during_a_large_upload(route, anyio_backend, authority, secure):
+    if route == "httpx" and (secure or anyio_backend == "asyncio"):
+        pytest.skip("httpx reports a failed connection: it cannot read after a failed write")
+
     def handle(sock):
         read_head(sock)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.sendall(sized(b"too big", b"HTTP/1.1 413 Too Large\r\n"))
 
-    with RawServer(handle) as server:
+    with RawServer(handle, authority("127.0.0.1") if secure else None) as server:
         for _ in range(5):
             error = await failure(server.base_url, "x" * 20_000_000)
             assert (type(error), error.status) == (tp.ProviderError, 413)
@@ -223,6 +229,86 @@ async def test_tls(authority):
     assert server.connections == 1
 
 
+async def test_tls_records_that_come_together_or_in_pieces(authority):
+    tls = authority("127.0.0.1")
+
+    def handle(sock):
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        session = tls.wrap_bio(incoming, outgoing, server_side=True)
+        for size in 1_000_000, 7:
+            request = b""
+            while not request.endswith(b"}"):
+                try:
+                    request += session.read(9999)
+                except ssl.SSLWantReadError:
+                    sock.sendall(outgoing.read())
+                    incoming.write(sock.recv(9999))
+            for line in sized(BODY).splitlines(keepends=True):
+                session.write(line)
+            while piece := outgoing.read(size):
+                sock.sendall(piece)
+
+    with RawServer(handle) as server:
+        async with tp.LLM(base_url=server.base_url.replace("http", "https")) as llm:
+            assert [(await respond(llm)).text for _ in range(2)] == ["Hello there"] * 2
+    assert server.connections == 1
+
+
+@pytest.mark.parametrize("ending", ["close_notify", "close", "garbage"])
+async def test_a_body_that_ends_with_its_tls_session(authority, ending):
+    def handle(sock):
+        read_request(sock)
+        sock.sendall(HEAD + b"\r\n" + BODY[:900])
+        time.sleep(0.05)
+        if ending == "close_notify":
+            sock.unwrap()
+        elif ending == "garbage":
+            socket.socket.sendall(sock, BODY[900:])
+
+    with RawServer(handle, authority("127.0.0.1")) as server:
+        error = await failure(server.base_url)
+    assert error.status == 200
+    assert isinstance(error, tp.RetryableProviderError | tp.TruncatedStreamError)
+
+
+async def test_a_large_upload_over_tls(authority):
+    with ScriptedServer(["Hi"], tls=authority("127.0.0.1")) as server:
+        assert (await ask(server.base_url, "é" * 3_000_000)).text == "Hi"
+    assert server.requests[0].body["input"][0]["content"] == "é" * 3_000_000
+
+
+async def test_https_to_a_server_that_speaks_plain_http():
+    def handle(sock):
+        sock.recv(9999)
+        sock.sendall(sized(b"", b"HTTP/1.1 400 Bad Request\r\n"))
+
+    with RawServer(handle) as server:
+        error = await failure(server.base_url.replace("http", "https"))
+    assert type(error) is tp.ProviderError and "http://" in str(error)
+
+
+@direct_only
+async def test_a_handshake_that_stalls_times_out_and_is_closed():
+    with RawServer(lambda sock: sock.makefile("rb").read()) as server:
+        error = await failure(server.base_url.replace("http", "https"), timeout=0.2)
+        assert (type(error), error.status) == (tp.RetryableProviderError, 0)
+        await eventually(lambda: server.closed == 1)
+
+
+@direct_only
+async def test_idle_connections_expire(monkeypatch):
+    monkeypatch.setattr(connection, "KEEP_ALIVE", 0.1)
+    with ScriptedServer(lambda _: Reply("a", pace=0.05)) as server:
+        async with tp.LLM(base_url=server.base_url) as llm:
+            async with anyio.create_task_group() as group:
+                for _ in range(3):
+                    group.start_soon(respond, llm)
+            await anyio.sleep(0.15)
+            async with llm.stream("Hi"):
+                await eventually(lambda: server.open_connections == 1)
+    assert server.connections == 4
+
+
 @pytest.mark.parametrize("fault", ["host", "issuer"])
 async def test_a_bad_certificate_is_refused_for_good(authority, fault):
     tls = authority("other.test") if fault == "host" else authority("127.0.0.1", trustme.CA())
@@ -240,36 +326,6 @@ async def test_ipv6():
     with ScriptedServer(["Hi"], host="::1") as server:
         assert (await ask(server.base_url)).text == "Hi"
     assert server.requests[0].headers["host"].startswith("[::1]:")
-
-
-async def test_a_proxy_is_a_tunnel_for_https_and_never_for_loopback(authority, monkeypatch):
-    heads = []
-
-    def tunnel(client):
-        heads.append(read_head(client))
-        with socket.create_connection(("127.0.0.1", port)) as upstream:
-            client.sendall(HEAD + b"\r\n")
-            while data := (source := select.select([client, upstream], [], [])[0][0]).recv(9999):
-                (upstream if source is client else client).sendall(data)
-
-    with (
-        ScriptedServer(lambda _: "Hi", tls=authority("model.test")) as server,
-        RawServer(tunnel) as proxy,
-    ):
-        port = int(server.base_url.split(":")[2].removesuffix("/v1"))
-        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
-        monkeypatch.setenv("OPENAI_API_KEY", "sk-tunnelled")
-        assert (await ask("https://model.test/v1")).text == "Hi"
-        assert heads[0].startswith(b"CONNECT model.test:443") and b"sk-" not in heads[0]
-        assert server.requests[0].headers["authorization"] == "Bearer sk-tunnelled"
-
-    monkeypatch.setenv("HTTPS_PROXY", "socks5://127.0.0.1:1")
-    with pytest.raises(tp.ConfigError, match="HTTPS_PROXY"):
-        tp.LLM(base_url="https://model.test/v1")
-    with ScriptedServer(["Hi"], tls=authority("127.0.0.1")) as server:
-        assert (await ask(server.base_url)).text == "Hi"
-    monkeypatch.setenv("NO_PROXY", "a.test, .model.test")
-    assert tp.LLM(base_url="https://api.model.test/v1").info.endpoint == "https://api.model.test"
 
 
 NGINX = """

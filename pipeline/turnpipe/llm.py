@@ -6,11 +6,8 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from turnpipe_stages.account_usage import account_usage
-from turnpipe_stages.assemble_tool_calls import assemble_tool_calls
+from turnpipe_stages.call_model import CallModel
 from turnpipe_stages.chain import Chain, Send, Stage
-from turnpipe_stages.decode_wire_names import decode_wire_names
-from turnpipe_stages.normalize_finish import normalize_finish
 from turnpipe_stages.store_artifacts import ArtifactStore, StoreArtifacts
 from turnpipe_stages.telemetry import Telemetry
 from turnpipe_wire.client import WireClient
@@ -101,11 +98,7 @@ class LLM:
                 self._with_defaults,
                 *([StoreArtifacts(self.artifacts)] if self.artifacts is not None else []),
                 Telemetry(self.profile.provider or vendor.name, endpoint.host, endpoint.port),
-                normalize_finish,
-                account_usage,
-                decode_wire_names,
-                assemble_tool_calls,
-                lambda request, send: wire.exchange(request, send.streaming),
+                CallModel(wire),
             ),
             self.info,
         )

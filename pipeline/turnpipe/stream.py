@@ -1,7 +1,8 @@
 """The consumer's end of the chain, which holds every stage to "exactly one Done, or an error"."""
 
-from collections.abc import AsyncGenerator, Awaitable
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 from turnpipe_stages.chain import Chain, Flow
 from turnpipe_wire.errors import TurnpipeError
@@ -30,23 +31,29 @@ async def drain(flow: Flow) -> LLMResponse:
     return done.response
 
 
+async def _not_entered() -> NoReturn:
+    raise TurnpipeError("enter the stream first, with `async with`")
+
+
 class GuardedStream(Generic[E]):
     """A generator that is read only inside its `async with`.
 
     A cancelled generator simply ends, which would pass for the end of a whole reply. So a subclass
-    sets `_unreadable` when it is interrupted, and reading on is an error.
+    calls `_interrupted` then, and reading on is an error.
     """
 
     _events: AsyncGenerator[Any, None] | None = None
-    _unreadable: str | None = "enter the stream first, with `async with`"
+
+    def __init__(self) -> None:
+        self._next: Callable[[], Awaitable[Any]] = _not_entered
 
     def _open(self, events: AsyncGenerator[Any, None]) -> None:
         if self._events:
             raise TurnpipeError("a stream can be entered only once")
-        self._events, self._next, self._unreadable = events, events.__anext__, None
+        self._events, self._next = events, events.__anext__
 
     def _interrupted(self) -> None:
-        self._unreadable = "the stream was closed, or a read of it was cancelled, before its end"
+        self._next = self._refuse
 
     async def __aexit__(self, *exc_info: object) -> None:
         if self._events and self._events.ag_running:  # type: ignore[attr-defined]
@@ -57,18 +64,23 @@ class GuardedStream(Generic[E]):
     def __aiter__(self) -> Self:
         return self
 
-    def __anext__(self) -> Awaitable[E]:
-        return self._refuse() if self._unreadable else self._next()
+    if TYPE_CHECKING:
+
+        def __anext__(self) -> Awaitable[E]: ...
+
+    else:  # Reaches the generator with no Python call for each event.
+        __anext__ = property(attrgetter("_next"))
 
     async def _refuse(self) -> NoReturn:
         await self.__aexit__()
-        raise TurnpipeError(self._unreadable)
+        raise TurnpipeError("the stream was closed, or a read of it was cancelled, before its end")
 
 
 class EventStream(GuardedStream[Event]):
     """The events of one call. Leaving its `async with` closes every stage and the connection."""
 
     def __init__(self, chain: Chain, request: LLMRequest) -> None:
+        super().__init__()
         self._chain = chain
         self._request = request
         self._seen: list[Event] = []

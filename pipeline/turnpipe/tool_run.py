@@ -32,6 +32,7 @@ class ToolRun(GuardedStream[RunEvent]):
     """Yields each turn's events, then `TurnDone` and its `ToolResult`s, and last `RunDone`."""
 
     def __init__(self, llm: LLM, request: LLMRequest, toolbox: Toolbox, max_turns: int) -> None:
+        super().__init__()
         self._llm = llm
         self._toolbox = toolbox
         self._loop = ToolLoop(request, toolbox.tools, max_turns)

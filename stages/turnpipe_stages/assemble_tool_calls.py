@@ -3,32 +3,15 @@
 Calls stay inside `End`: only `normalize_finish` knows whether the reply is whole.
 """
 
-from collections.abc import AsyncIterator
-
 from turnpipe_wire.events import ToolCallDelta
 from turnpipe_wire.items import Message
 from turnpipe_wire.limits import MAX_CALLS, over_limit
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.signals import CallFragment, CallSlot, End, Signal
+from turnpipe_wire.signals import CallFragment, CallSlot, End
 
-from .chain import SendSignals
 from .draft_call import DraftCall
 
 
-async def assemble_tool_calls(request: LLMRequest, send: SendSignals) -> AsyncIterator[Signal]:
-    calls = None
-    async for event in send(request):
-        if type(event) is CallFragment:
-            calls = calls or _Calls({tool.name for tool in request.tools})
-            if preview := calls.add(event):
-                yield preview
-            continue
-        if calls and type(event) is End:
-            calls.place(event)
-        yield event
-
-
-class _Calls:
+class CallAssembler:
     def __init__(self, offered: set[str]) -> None:
         self._offered = offered
         self._drafts: list[DraftCall] = []

@@ -17,17 +17,14 @@ from msgspec import Struct
 from turnpipe_wire.events import Event
 from turnpipe_wire.info import LLMModelInfo
 from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.signals import Signal
 
 Stage: TypeAlias = Callable[[LLMRequest, "Send"], AsyncIterator[Event]]
-# Below normalize_finish, events may be private.
-SendSignals: TypeAlias = Callable[[LLMRequest], AsyncIterator[Signal]]
 
 
 class Chain(Struct, frozen=True):
     """The first stage is outermost. The last one sends the request and ignores `send`."""
 
-    stages: tuple[Callable[..., AsyncIterator[Any]], ...]
+    stages: tuple[Stage, ...]
     info: LLMModelInfo
 
     def start(self, request: LLMRequest, streaming: bool) -> "Flow":
@@ -44,7 +41,7 @@ class Send(Struct, eq=False):
 
     info: LLMModelInfo
     streaming: bool
-    _stages: tuple[Callable[..., AsyncIterator[Any]], ...]
+    _stages: tuple[Stage, ...]
     _depth: int
     _opened: list["Flow"]
 

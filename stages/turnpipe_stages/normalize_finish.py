@@ -1,35 +1,21 @@
 """Decides how a reply ended. It alone releases tool calls and `Done`."""
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from turnpipe_wire.errors import InvalidOutputError
 from turnpipe_wire.events import Done, Event
 from turnpipe_wire.items import CustomToolCall, ToolCall
-from turnpipe_wire.request import LLMRequest
 from turnpipe_wire.response import Finish, LLMResponse
 from turnpipe_wire.signals import BrokenCall, End
-
-from .chain import Send
 
 _CALL_TYPES = frozenset({ToolCall, CustomToolCall, BrokenCall})
 _FINISHES = {finish.value: finish for finish in Finish}
 
 
-async def normalize_finish(request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-    end = None
-    event: Any
-    async for event in send(request):
-        if type(event) is End:
-            end = event
-        else:
-            yield event
-    assert end, "the wire client yields End or raises"
-    response = _response(end, send.info.endpoint)
-    if response.finish is Finish.TOOL_CALLS:
-        for call in response.tool_calls:
-            yield call
-    yield Done(response)
+def normalize_finish(end: End, endpoint: str) -> list[Event]:
+    response = _response(end, endpoint)
+    calls = response.tool_calls if response.finish is Finish.TOOL_CALLS else ()
+    return [*calls, Done(response)]
 
 
 def _response(end: End, endpoint: str) -> LLMResponse:
@@ -45,7 +31,7 @@ def _response(end: End, endpoint: str) -> LLMResponse:
         for call in calls:
             if type(call) is BrokenCall:
                 problem = f"the call of {call.name or 'a tool'!r} {call.problem}"
-                raise end.seal(InvalidOutputError(problem, raw=call.raw, code="invalid_tool_call"))
+                raise InvalidOutputError(problem, raw=call.raw, code="invalid_tool_call")
         finish = Finish.TOOL_CALLS if calls else finish
     return LLMResponse(
         tuple(output),

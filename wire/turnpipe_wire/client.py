@@ -1,14 +1,13 @@
-"""The bottom of the chain: one attempt at one request, as a stream of signals."""
+"""The bottom of the chain: one attempt at one request, as a stream of events."""
 
 import hashlib
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from functools import partial
 from time import monotonic
 
 from .codec import Codec, Target
 from .errors import ProviderError
-from .events import unfinished
+from .events import Event, unfinished
 from .http.bodies import HttpReply
 from .http.client import HttpClient
 from .http.faults import explain
@@ -16,8 +15,7 @@ from .prepare import prepare
 from .profile import Profile
 from .reader import ReplyReader
 from .request import LLMRequest
-from .response import LLMResponse
-from .signals import End, Signal
+from .signals import End, ReplySteps
 from .surrogates import map_strings, mend
 
 # Usage may follow a finish reason, but a server that then hangs must not hold up a whole reply.
@@ -40,21 +38,24 @@ class WireClient:
         path = hashlib.sha256(http.endpoint.base_path.encode()).hexdigest()[:8]
         self._target = Target(f"{codec.api} {self._endpoint} {path}", profile)
 
-    async def exchange(self, request: LLMRequest, streaming: bool) -> AsyncGenerator[Signal, None]:
+    async def exchange(
+        self, request: LLMRequest, streaming: bool, steps: ReplySteps
+    ) -> AsyncGenerator[Event, None]:
         content, decoder = prepare(request, self._codec, self._target, streaming)
-        reader = ReplyReader(decoder, streaming)
+        reader = ReplyReader(decoder, streaming, steps.preview)
         idle = self._idle_timeout if streaming else self._timeout
         start = monotonic()
         limit = start + self._timeout
         deadline = min(limit, start + idle)
         reply = failure = None
+        last: list[Event] = []  # Yielded once the connection is free.
         try:
             reply = await self._http.post(content, deadline)
             del content
-            read, feed = reply.body.read, reader.feed
+            read = reply.body.read
             try:
                 while not decoder.closed and (chunk := await read(deadline)):
-                    events = feed(chunk)
+                    events = reader.feed(chunk)
                     for event in events:
                         yield event
                     now = monotonic()  # After the yields, so the consumer's time does not count.
@@ -68,45 +69,34 @@ class WireClient:
             except OSError:
                 if not decoder.whole:
                     raise
-            events = reader.finish()
+            last, end = reader.finish()
             if decoder.closed and chunk:
                 await _drain(reply)
+            self._label(end, decoder.model or request.model or "", decoder.id, reply.request_id)
+            last += steps.conclude(end)
         except _FAILURES as error:
             chunk = b""  # A debugger that prints locals must not find an echoed key here.
             running = f"no event in {idle:g} s (idle_timeout)"
             if deadline >= limit:
                 running = f"not finished in {self._timeout:g} s (timeout)"
             failure = explain(error, reply, running)
-            failure.partial = self._partial(reader, request) if reply else None
+            if reply:
+                failure.partial = unfinished(reader.arrived(), request.model or "", self._endpoint)
             failure = self._http.seal(failure)
         finally:
             if reply:
                 await reply.body.aclose()
+        for event in last:
+            yield event
         if failure:
             raise failure
-        end = events[-1]
-        assert isinstance(end, End) and reply
-        end.model, end.id = decoder.model or request.model or "", decoder.id
-        end.request_id = reply.request_id
-        labels = f"{end.model} {end.id} {end.request_id}"  # These go into logs and spans.
-        if not labels.isascii() or self._http.endpoint.secrets.keys.appear_in(labels):
-            self._clean(end)
-        end.seal = partial(self._seal, reader, request, end.request_id)
-        for event in events:
-            yield event
 
-    def _partial(self, reader: ReplyReader, request: LLMRequest) -> LLMResponse:
-        return unfinished(reader.arrived(), request.model or "", self._endpoint)
-
-    def _seal(
-        self, reader: ReplyReader, request: LLMRequest, request_id: str | None, error: ProviderError
-    ) -> ProviderError:
-        error.partial, error.request_id = self._partial(reader, request), request_id
-        return self._http.seal(error)
-
-    def _clean(self, end: End) -> None:
-        redact = self._http.endpoint.secrets.keys.redact
-        labels = map_strings(mend([end.model, end.id, end.request_id]), redact)
+    def _label(self, end: End, model: str, reply_id: str | None, request_id: str | None) -> None:
+        """These go into logs and spans, so they hold no key, whatever the server echoed."""
+        labels, keys = (model, reply_id, request_id), self._http.endpoint.secrets.keys
+        text = f"{model} {reply_id} {request_id}"
+        if not text.isascii() or keys.appear_in(text):
+            labels = map_strings(mend(labels), keys.redact)
         end.model, end.id, end.request_id = labels
 
 

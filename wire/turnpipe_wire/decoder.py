@@ -10,11 +10,13 @@ from .errors import ProviderError
 from .failures import error_in_reply
 from .items import OutputItem
 from .jsonio import ALWAYS_SHALLOW, check_depth, encode
-from .signals import BrokenCall, CallSlot, End, Signal
+from .signals import BrokenCall, CallSlot, End, Signal, UsageReport
 from .surrogates import PairJoiner
 
 EventT = TypeVar("EventT")
 T = TypeVar("T")
+
+_ERROR_LINE = len(b"event: error")
 
 
 class NotJSONError(ValueError):
@@ -43,8 +45,10 @@ class Decoder(ABC, Generic[EventT]):
     def __init__(self, origin: str) -> None:
         self.origin = origin
         self.events: list[Signal] = []
+        self.reports: list[UsageReport] = []
         self.model: str | None = None
         self.id: str | None = None
+        self.has_calls = False  # So `events` may hold fragments.
         self.active = False  # The model made progress that yields no event.
         self.whole = False  # The terminal signal came.
         self.closed = False  # Nothing after this point counts.
@@ -74,18 +78,17 @@ class Decoder(ABC, Generic[EventT]):
         self.closed = True
 
     def feed(self, frames: list[tuple[bytes, bytes]]) -> None:
-        parse, on_event = self.event_parser.decode, self.on_event
         for name_line, data in frames:
             if len(data) > ALWAYS_SHALLOW:
                 check_depth(data)
             try:
-                event = parse(data)
+                event = self.event_parser.decode(data)
             except ValueError:
                 self._on_odd_frame(name_line[6:].strip().decode(errors="replace"), data.strip())
             else:
-                if name_line and name_line.endswith(b"error") and len(name_line) <= 12:
+                if 0 < len(name_line) <= _ERROR_LINE and name_line.endswith(b"error"):
                     raise error_in_reply(self.parse_leniently(data))
-                on_event(event, data)
+                self.on_event(event, data)
             if self.closed:
                 return
 

@@ -27,7 +27,7 @@ class ToolCallDelta(Tagged, frozen=True, gc=False):
     fragment: str
 
 
-class PartialValue(Tagged, frozen=True):
+class PartialValue(Tagged, frozen=True, gc=False):
     """The JSON so far of call number `index`, or of the answer when `index` is None.
 
     `value` goes on growing in place, so copy it if you keep it past the next event.

@@ -1,16 +1,18 @@
-"""One reply's bytes, as signals. The body decides whether it is a stream or plain JSON."""
+"""One reply's bytes, as events. The body decides whether it is a stream or plain JSON."""
 
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
 from .decoder import Decoder, NotJSONError, malformed
 from .errors import ProviderError, TruncatedStreamError
+from .events import Event
 from .failures import readable
 from .items import Message, OutputItem, Reasoning
 from .limits import MAX_REPLY, MIB, over_limit
-from .signals import Signal
+from .signals import CallFragment, End
 from .sse import FIELDS, SSESplitter
 from .surrogates import mend
 
@@ -18,7 +20,13 @@ _HEAD_SIZE = 4096
 
 
 class ReplyReader:
-    def __init__(self, decoder: Decoder[Any], streaming: bool) -> None:
+    def __init__(
+        self,
+        decoder: Decoder[Any],
+        streaming: bool,
+        preview: Callable[[CallFragment], Event | None],
+    ) -> None:
+        self._preview = preview
         self._decoder = decoder
         self._streaming = streaming
         self._size = 0
@@ -28,8 +36,8 @@ class ReplyReader:
         self._saw_event = False
         self._failure: ProviderError | None = None
 
-    def feed(self, chunk: bytes) -> list[Signal]:
-        """The signals that *chunk* completes. A fault closes the decoder, and `finish` raises it.
+    def feed(self, chunk: bytes) -> list[Event]:
+        """The events that *chunk* completes. A fault closes the decoder, and `finish` raises it.
 
         That way what came before the fault is delivered, however the bytes were split.
         """
@@ -46,11 +54,10 @@ class ReplyReader:
             self._failure, decoder.closed = malformed(f"an event is not JSON ({error})"), True
         except ProviderError as error:
             self._failure, decoder.closed = error, True
-        events, decoder.events = decoder.events, []
-        return decoder.joiner.join(events) if decoder.joiner else events
+        return self._release(last=False)
 
-    def finish(self) -> list[Signal]:
-        """The last signals, which end with `End`. Raises if the reply is not whole."""
+    def finish(self) -> tuple[list[Event], End]:
+        """The last deltas, and the end. Raises if the reply is not whole."""
         decoder = self._decoder
         if self._failure:
             raise self._failure
@@ -65,14 +72,34 @@ class ReplyReader:
                 raise malformed(f"the body is not JSON ({error})") from None
         if not decoder.whole:
             raise self._why_not_whole()
-        end = decoder.end()
-        events = [*decoder.events, end]
-        return decoder.joiner.join(events) if decoder.joiner else events
+        events, end = self._release(last=True), decoder.end()
+        if self._failure:
+            raise self._failure
+        end.reports = decoder.reports
+        return events, mend(end) if decoder.joiner else end
 
     def arrived(self) -> list[OutputItem]:
         """The text and reasoning so far, without state that needs the rest of the turn."""
         kept = [item for item in self._decoder.output() if isinstance(item, Message | Reasoning)]
         return mend([replace(item, opaque=None) for item in kept if item.text])
+
+    def _release(self, last: bool) -> list[Event]:
+        decoder = self._decoder
+        signals: Any = decoder.events
+        decoder.events = []
+        if decoder.joiner:
+            signals = decoder.joiner.join(signals, last)
+        if not (decoder.has_calls and signals):
+            return signals  # type: ignore[no-any-return]
+        decoder.active = True  # A fragment is progress, with or without a preview.
+        events = []
+        try:
+            for signal in signals:
+                if event := self._preview(signal) if type(signal) is CallFragment else signal:
+                    events.append(event)
+        except ProviderError as error:
+            self._failure, decoder.closed = error, True
+        return events
 
     def _feed_start(self, chunk: bytes) -> None:
         if self._json:

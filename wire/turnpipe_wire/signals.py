@@ -1,17 +1,15 @@
-"""Private events, which a decoder emits and the built-in stages consume."""
+"""Private events, which a decoder emits and the built-in steps consume."""
 
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
-from .errors import ProviderError
-from .events import Event
+from .events import Event, ToolCallDelta
 from .items import Opaque, OutputItem
 from .response import NO_USAGE, Usage
 
 
-class CallFragment(Struct):
+class CallFragment(Struct, gc=False):
     """A piece of a tool call. `label` is what the server calls it by, which may be ambiguous."""
 
     label: int | None
@@ -51,7 +49,7 @@ class UsageReport(Struct):
 
 
 class End(Struct):
-    """The terminal signal came. Each built-in stage fills in its part."""
+    """The terminal signal came. Each built-in step fills in its part."""
 
     output: list[OutputItem | CallSlot | BrokenCall]
     reason: Literal["stop", "length", "refusal", "pause"] = "stop"
@@ -59,11 +57,18 @@ class End(Struct):
     model: str = ""
     id: str | None = None
     request_id: str | None = None
+    reports: list[UsageReport] = []
     usage: Usage = NO_USAGE
     limit_reached: bool = False
     last_call_may_be_cut: bool = False
-    # Makes an error about this reply fit to raise: adds what had arrived and removes secrets.
-    seal: Callable[[ProviderError], ProviderError] = lambda error: error
 
 
-Signal: TypeAlias = Event | CallFragment | UsageReport | End
+class ReplySteps(Protocol):
+    """Turns the private signals of one reply into events. Either may raise a `ProviderError`."""
+
+    def preview(self, fragment: CallFragment) -> ToolCallDelta | None: ...
+
+    def conclude(self, end: End) -> list[Event]: ...
+
+
+Signal: TypeAlias = Event | CallFragment

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from .events import ReasoningDelta, TextDelta
-from .signals import CallFragment, End, Signal
+from .signals import CallFragment, Signal
 
 T = TypeVar("T")
 
@@ -44,12 +44,10 @@ class PairJoiner:
     def __init__(self) -> None:
         self._held: dict[Hashable, Any] = {}
 
-    def join(self, events: list[Signal]) -> list[Signal]:
+    def join(self, events: list[Signal], last: bool) -> list[Signal]:
         joined: list[Signal] = []
         for event in events:
-            if isinstance(event, End):
-                joined += self._held.values()
-            elif isinstance(event, TextDelta | ReasoningDelta | CallFragment):
+            if isinstance(event, TextDelta | ReasoningDelta | CallFragment):
                 label = event.label if isinstance(event, CallFragment) else None
                 held = self._held.pop((type(event), label), None)
                 text = event.text
@@ -66,4 +64,4 @@ class PairJoiner:
                     continue
                 event = replace(event, text=text)
             joined.append(event)
-        return mend(joined)
+        return mend([*joined, *self._held.values()] if last else joined)

@@ -79,7 +79,7 @@ class ChatDecoder(Decoder[_Chunk]):
         super().__init__(origin)
         self._accept_done = accept_done
         self._choice: int | None = None
-        self._has_calls = self._by_message = False
+        self._by_message = False
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._citations: list[Citation] = []
@@ -151,10 +151,10 @@ class ChatDecoder(Decoder[_Chunk]):
     def _on_message(self, message: _Delta) -> None:
         """Beside deltas that have output, a message only repeats them."""
         if self._by_message or not (
-            self._text or self._reasoning or self._refusal or self._has_calls
+            self._text or self._reasoning or self._refusal or self.has_calls
         ):
             self._on_delta(message, whole=True)
-            self._by_message = bool(self._text or self._reasoning or self._has_calls)
+            self._by_message = bool(self._text or self._reasoning or self.has_calls)
 
     def _on_delta(self, delta: _Delta, whole: bool) -> None:
         if delta.reasoning_content:
@@ -207,7 +207,7 @@ class ChatDecoder(Decoder[_Chunk]):
                 self._on_delta(_Delta(content=_text_in(part.get("text"))), whole=False)
 
     def _on_call(self, call: _Call, whole: bool) -> None:
-        self._has_calls = True
+        self.has_calls = True
         function = call.function or _Function()
         fragment = CallFragment(call.index, "", call.id, function.name, whole)
         if call.custom and not function.name and (call.custom.name or call.custom.input):
@@ -241,7 +241,7 @@ class ChatDecoder(Decoder[_Chunk]):
     def _on_usage(self, usage: Any) -> None:
         if not isinstance(usage, dict) or usage == self._usage:
             return
-        self._usage = usage
+        self._usage, self.active = usage, True
         prompt = usage.get("prompt_tokens_details")
         report = UsageReport(
             input=usage.get("prompt_tokens"),
@@ -256,7 +256,7 @@ class ChatDecoder(Decoder[_Chunk]):
             or usage.get("reasoning_tokens"),
             total=usage.get("total_tokens"),
         )
-        self.events.append(report)
+        self.reports.append(report)
 
     def _reason(self) -> Literal["stop", "length", "refusal"]:
         reason = (self._finish or "").lower()

@@ -2,20 +2,32 @@
 
 import os
 import ssl
+from base64 import b64encode
 from functools import cache
+from urllib.parse import unquote_to_bytes
+
+from msgspec import Struct
 
 from ..errors import ConfigError
 from .endpoint import Endpoint, parse_url
 
 
-def tls_for(endpoint: Endpoint) -> ssl.SSLContext | None:
-    if not endpoint.is_https:
-        return None
-    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+class Proxy(Struct, frozen=True):
+    host: str
+    port: int
+    is_https: bool
+    tunnel_request: bytes
+
+    def __repr__(self) -> str:
+        return f"Proxy({self.host})"  # Its request may hold a password.
+
+
+def tls_context() -> ssl.SSLContext:
+    return _loaded(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @cache
-def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+def _loaded(file: str | None, folder: str | None) -> ssl.SSLContext:
     """Shared, because loading a trust store blocks the event loop for milliseconds."""
     if not (file or folder):
         import certifi
@@ -27,7 +39,7 @@ def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
         raise ConfigError(f"SSL_CERT_FILE: cannot load {file or folder}: {error}") from None
 
 
-def proxy_for(endpoint: Endpoint) -> str | None:
+def proxy_for(endpoint: Endpoint) -> Proxy | None:
     """Only https is proxied, as a tunnel, so a proxy never sees a key."""
     address = os.environ.get("https_proxy", os.environ.get("HTTPS_PROXY", "")).strip()
     if not address or not endpoint.is_https or endpoint.is_loopback:
@@ -36,6 +48,13 @@ def proxy_for(endpoint: Endpoint) -> str | None:
 
     if proxy_bypass_environment(f"{endpoint.host}:{endpoint.port}"):
         return None
-    if parse_url(address := address if "://" in address else f"http://{address}") is None:
+    if (url := parse_url(address if "://" in address else f"http://{address}")) is None:
         raise ConfigError("HTTPS_PROXY must be an http(s) URL; for SOCKS, pass your own transport")
-    return address
+    target = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    lines = [f"CONNECT {target}:{endpoint.port} HTTP/1.1", f"host: {target}:{endpoint.port}"]
+    if url.username or url.password:
+        login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+        lines.append(f"proxy-authorization: Basic {b64encode(login).decode()}")
+    is_https = url.scheme == "https"
+    request = "\r\n".join([*lines, "", ""]).encode()
+    return Proxy(url.hostname or "", url.port or (443 if is_https else 80), is_https, request)

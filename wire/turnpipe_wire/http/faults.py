@@ -18,7 +18,7 @@ def explain(error: Exception, reply: HttpReply | None, limit: str) -> ProviderEr
         failure = error
     elif isinstance(error, MemoryError):
         failure = ProviderError("the reply does not fit in memory", status=status)
-    elif tls := _handshake_failure(error):
+    elif reply is None and (tls := _handshake_failure(error)):
         failure = ProviderError(f"TLS failed: {tls}", code="tls")
     elif isinstance(error, ConnectError):
         problem = f"cannot connect ({detail}). Is a server listening there?"

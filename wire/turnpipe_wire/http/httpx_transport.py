@@ -1,6 +1,5 @@
-"""Any httpx transport, with the interface of the fast one. It takes a cancel scope per read."""
+"""Any httpx transport, with the interface of the direct one. It takes a cancel scope per read."""
 
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from time import monotonic
@@ -10,27 +9,11 @@ import anyio
 import httpx
 
 from .bodies import PIECE, HttpReply, will_close
-from .connection import KEEP_ALIVE
 from .endpoint import Endpoint
-from .environment import proxy_for, tls_for
 from .faults import ConnectError
-from .transport import CONNECT_TIMEOUT, SOCKET_OPTIONS
+from .transport import CONNECT_TIMEOUT
 
 _FAILURES = (httpx.HTTPError, httpx.StreamError, anyio.EndOfStream)
-
-
-def own_transport(endpoint: Endpoint, idle_connections: int = 100) -> httpx.AsyncHTTPTransport:
-    return httpx.AsyncHTTPTransport(
-        # Plain http needs no trust store, and loading one takes milliseconds.
-        verify=tls_for(endpoint) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        proxy=proxy_for(endpoint),
-        limits=httpx.Limits(
-            max_connections=None,
-            max_keepalive_connections=idle_connections,
-            keepalive_expiry=KEEP_ALIVE,
-        ),
-        socket_options=SOCKET_OPTIONS,
-    )
 
 
 class _Upload(httpx.ByteStream):
@@ -67,16 +50,16 @@ class HttpxTransport:
         except _FAILURES as error:
             raise _as_os_error(error) from error
         headers = {name.lower(): value for name, value in response.headers.raw}
-        return HttpReply(response.status_code, headers, ScopedBody(response, will_close(headers)))
+        return HttpReply(response.status_code, headers, _ScopedBody(response, will_close(headers)))
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
 
-class ScopedBody:
+class _ScopedBody:
     """The body from a transport that knows no deadlines."""
 
-    def __init__(self, response: httpx.Response, doomed: bool = False) -> None:
+    def __init__(self, response: httpx.Response, doomed: bool) -> None:
         self._doomed = doomed
         self._stream = cast(httpx.AsyncByteStream, response.stream)
         self._chunks: AsyncIterator[bytes] | None = aiter(self._stream)

@@ -2,36 +2,28 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from typing import Protocol
 
 import anyio
 
-from .bodies import HttpReply
 from .endpoint import Endpoint
-from .environment import proxy_for, tls_for
-from .transport import FastTransport
+from .environment import Proxy, proxy_for
+from .on_asyncio import AsyncioTransport
+from .transport import DirectTransport
 
-
-class Transport(Protocol):
-    async def post(self, content: bytes, deadline: float) -> HttpReply: ...
-
-    async def aclose(self) -> None: ...
-
-
-_Pool = tuple[Transport, AsyncGenerator[None, None]]
+_Pool = tuple[DirectTransport, AsyncGenerator[None, None]]
 
 
 class Pools:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._proxied = proxy_for(endpoint) is not None
+        self._proxy = proxy_for(endpoint)
         self._pools: dict[object, _Pool] = {}
 
-    async def current(self) -> Transport:
+    async def current(self) -> DirectTransport:
         loop = _running_loop()
         if pool := self._pools.get(loop):
             return pool[0]
-        transport = self._create(fast=isinstance(loop, asyncio.AbstractEventLoop))
+        transport = new_transport(self._endpoint, self._proxy)
         closer = _close_at_shutdown(transport, self._pools, loop)
         self._pools[loop] = transport, closer
         await anext(closer)
@@ -41,16 +33,18 @@ class Pools:
         if pool := self._pools.get(_running_loop()):
             await pool[1].aclose()
 
-    def _create(self, fast: bool) -> Transport:
-        if fast and not self._proxied:
-            return FastTransport(self._endpoint, tls_for(self._endpoint))
-        from .httpx_transport import HttpxTransport, own_transport
 
-        return HttpxTransport(self._endpoint, own_transport(self._endpoint))
+def new_transport(endpoint: Endpoint, proxy: Proxy | None) -> DirectTransport:
+    """For the running event loop."""
+    if isinstance(_running_loop(), asyncio.AbstractEventLoop):
+        return AsyncioTransport(endpoint, proxy)
+    from .on_trio import TrioTransport
+
+    return TrioTransport(endpoint, proxy)
 
 
 async def _close_at_shutdown(
-    transport: Transport, pools: dict[object, _Pool], loop: object
+    transport: DirectTransport, pools: dict[object, _Pool], loop: object
 ) -> AsyncGenerator[None, None]:
     """Parked at its yield. An event loop closes all such generators before it ends."""
     try:

@@ -1,25 +1,23 @@
-"""The default transport on asyncio: one URL, only POST, and a list of idle connections.
+"""The default transport: one URL, only POST, and a list of idle connections.
 
 It does without httpx, whose objects would be a seventh of a small call's CPU, and whose import
 would be a third of a program's start.
 """
 
-import asyncio
 import socket
-import ssl
+from abc import ABC, abstractmethod
 from time import monotonic
 
 from .bodies import HttpReply
 from .connection import Connection
 from .endpoint import Endpoint
+from .environment import Proxy, tls_context
 from .faults import ConnectError
 
 CONNECT_TIMEOUT = 30.0
 SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
 if hasattr(socket, "TCP_KEEPIDLE"):  # A NAT forgets a call that is silent for minutes.
     SOCKET_OPTIONS.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
-
-_READ_SIZE = 64 * 1024
 
 
 class _Lease:
@@ -38,14 +36,13 @@ class _Lease:
             self._idle[connection] = None
 
 
-class FastTransport:
-    """Belongs to one event loop."""
+class DirectTransport(ABC):
+    """Belongs to one event loop, whose kind of connection a subclass makes."""
 
-    def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext | None) -> None:
-        self._host, self._port, self._tls = endpoint.host, endpoint.port, tls
+    def __init__(self, endpoint: Endpoint, proxy: Proxy | None) -> None:
+        self._endpoint, self._proxy = endpoint, proxy
         fields = [f"{name}: {value}" for name, value in endpoint.headers.items()]
         self._head = "\r\n".join([f"POST {endpoint.target} HTTP/1.1", *fields]).encode()
-        self._buffer = memoryview(bytearray(_READ_SIZE))
         self._idle: dict[Connection, None] = {}
         self._open: set[Connection] = set()
 
@@ -63,35 +60,47 @@ class FastTransport:
     async def aclose(self) -> None:
         for connection in list(self._open):
             connection.close()
-        for _ in range(3):  # asyncio closes a socket, and then its TLS layer, on later turns.
-            await asyncio.sleep(0)
+
+    @abstractmethod
+    async def _dial(self, host: str, port: int, deadline: float) -> Connection:
+        """A TCP connection, which calls `_forget` once it is closed."""
 
     def _reuse(self) -> Connection | None:
-        while self._idle:
-            connection, _ = self._idle.popitem()
+        """The newest. On trio no timer closes the others, so those that have expired go here."""
+        idle = self._idle
+        while len(idle) > 1 and (oldest := next(iter(idle))).idle_until < monotonic():
+            del idle[oldest]
+            oldest.close()
+        while idle:
+            connection, _ = idle.popitem()
             if connection.is_fresh():
                 return connection
             connection.close()
         return None
 
     async def _connect(self, deadline: float) -> Connection:
+        deadline = min(deadline, monotonic() + CONNECT_TIMEOUT)
+        endpoint, proxy = self._endpoint, self._proxy
+        first = proxy or endpoint
+        through = "through HTTPS_PROXY: " if proxy else ""
         try:
-            async with asyncio.timeout(min(CONNECT_TIMEOUT, deadline - monotonic())):
-                transport, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: Connection(self._buffer, self._forget),
-                    self._host,
-                    self._port,
-                    ssl=self._tls,
-                )
-            if transport.is_closing():
-                raise ConnectionResetError("the server closed the connection at once")
-            for option in SOCKET_OPTIONS:
-                transport.get_extra_info("socket").setsockopt(*option)
+            connection = await self._dial(first.host, first.port, deadline)
+            self._open.add(connection)
+            try:
+                if first.is_https:
+                    await connection.start_tls(tls_context(), first.host, deadline)
+                if proxy:
+                    await connection.send(proxy.tunnel_request, b"", deadline)
+                    if connection.status >= 300:
+                        raise ConnectionError(f"it answered HTTP {connection.status}")
+                    await connection.start_tls(tls_context(), endpoint.host, deadline)
+            except BaseException:
+                connection.close()
+                raise
         except TimeoutError:
-            raise ConnectError("timed out") from None
+            raise ConnectError(f"{through}timed out") from None
         except OSError as error:
-            raise ConnectError(str(error)) from error
-        self._open.add(connection)
+            raise ConnectError(f"{through}{error}") from error
         return connection
 
     def _forget(self, connection: Connection) -> None:

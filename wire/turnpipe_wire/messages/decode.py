@@ -158,6 +158,7 @@ class MessagesDecoder(Decoder[_Event]):
         block = _Block(kind, len(self._blocks), raw)
         self._blocks.append(block)
         if kind == "tool_use":
+            self.has_calls = True
             call_id, name = text_or_none(raw.get("id")), text_or_none(raw.get("name"))
             self.events.append(CallFragment(block.label, "", call_id, name, opens=True))
         elif kind in ("text", "thinking") and (text := raw.get(kind)) not in (None, ""):
@@ -260,7 +261,7 @@ class MessagesDecoder(Decoder[_Event]):
                 reasoning=member(usage.get("output_tokens_details"), "thinking_tokens"),
                 input_excludes_cache=True,
             )
-            self.events.append(report)
+            self.reports.append(report)
 
     def _on_message_stop(self) -> None:
         if not (self._started or self._blocks):

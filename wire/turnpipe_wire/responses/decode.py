@@ -191,7 +191,7 @@ class ResponsesDecoder(Decoder[_Event]):
         slot = self._slots.open(kind, index, item)
         if kind in CALLS:
             call_id, name = text_or_none(item.get("call_id")), text_or_none(item.get("name"))
-            custom = kind == "custom_tool_call"
+            self.has_calls, custom = True, kind == "custom_tool_call"
             self.events.append(CallFragment(slot.label, "", call_id, name, True, custom=custom))
         return slot
 
@@ -257,7 +257,7 @@ class ResponsesDecoder(Decoder[_Event]):
                 cache_write=member(prompt, "cache_write_tokens"),
                 reasoning=member(usage.get("output_tokens_details"), "reasoning_tokens"),
             )
-            self.events.append(report)
+            self.reports.append(report)
         self.whole = self.closed = True
 
     def _merge(self, final_items: list[Raw]) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -12,10 +11,8 @@ from turnpipe_wire.errors import RequestError
 from turnpipe_wire.events import ToolCallDelta
 from turnpipe_wire.items import CustomToolCall, ToolCall
 from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.signals import BrokenCall, End, Signal
+from turnpipe_wire.signals import BrokenCall
 from turnpipe_wire.tools import AnyTool, CustomTool, Tool
-
-from .chain import SendSignals
 
 T = TypeVar("T")
 
@@ -25,7 +22,8 @@ _NAMED: frozenset[type] = frozenset(
 _TOOL_TYPES = frozenset(AnyTool.__args__)
 
 
-def decode_wire_names(request: LLMRequest, send: SendSignals) -> AsyncIterator[Signal]:
+def encode_wire_names(request: LLMRequest) -> tuple[LLMRequest, dict[str, str]]:
+    """The request with safe names, and the application's name for each one that was changed."""
     if not _TOOL_TYPES.issuperset(map(type, request.tools)):
         raise RequestError("`tools` takes Tool values: for a function, use Tool.from_function(f)")
     offered = [tool.name for tool in request.tools]
@@ -36,7 +34,7 @@ def decode_wire_names(request: LLMRequest, send: SendSignals) -> AsyncIterator[S
     names.update([item.name for item in items if type(item) in _NAMED])
     to_wire = {name: safe for name in names if (safe := wire_name(name)) != name}
     if not to_wire:
-        return send(request)
+        return request, {}
     from_wire: dict[str, str] = {}
     for name, safe in to_wire.items():
         if safe in names or from_wire.setdefault(safe, name) != name:
@@ -44,11 +42,11 @@ def decode_wire_names(request: LLMRequest, send: SendSignals) -> AsyncIterator[S
                 f"the tool {name!r} goes out as {safe!r}, as another does: rename it"
             )
     request = request.replace(
-        input=tuple([_renamed(item, to_wire) for item in request.input]),
-        tools=tuple([_renamed(tool, to_wire) for tool in request.tools]),
+        input=tuple([renamed(item, to_wire) for item in request.input]),
+        tools=tuple([renamed(tool, to_wire) for tool in request.tools]),
         tool_choice=request.tool_choice and to_wire.get(request.tool_choice, request.tool_choice),
     )
-    return _restore(send(request), from_wire)
+    return request, from_wire
 
 
 @lru_cache(maxsize=4096)
@@ -60,14 +58,7 @@ def wire_name(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{digest[:8]}"
 
 
-async def _restore(events: AsyncIterator[Signal], names: dict[str, str]) -> AsyncIterator[Signal]:
-    async for event in events:
-        if type(event) is End:
-            event.output = [_renamed(item, names) for item in event.output]
-        yield _renamed(event, names)
-
-
-def _renamed(value: T, names: dict[str, str]) -> T:
+def renamed(value: T, names: dict[str, str]) -> T:
     named: Any = value
     if type(value) in _NAMED and named.name in names:
         named = replace(named, name=names[named.name])
