@@ -63,7 +63,6 @@ def test_names_are_encoded_on_the_way_out_and_decoded_on_the_way_back():
     [
         ([], tp.Usage(reported=False)),
         ([UsageReport(5, 1), UsageReport(None, 9)], tp.Usage(5, 9)),
-        ([UsageReport(5, 1, 10, 20, input_excludes_cache=True)], tp.Usage(35, 1, 10, 20)),
         ([UsageReport(5, 1, reasoning=7, total=13)], tp.Usage(5, 8, reasoning_tokens=7)),
         ([UsageReport(5.0, -1, "3", True, 10**30)], tp.Usage(5)),
     ],
@@ -71,6 +70,12 @@ def test_names_are_encoded_on_the_way_out_and_decoded_on_the_way_back():
 def test_usage(reports, usage):
     account_usage(end := End([], reports=reports), None)
     assert end.usage == usage
+
+
+def test_cache_counts_are_added_where_input_leaves_them_out():
+    end = End([], reports=[UsageReport(5, 1, 10, 20)], input_excludes_cache=True)
+    account_usage(end, None)
+    assert end.usage == tp.Usage(35, 1, 10, 20)
 
 
 def test_reaching_the_callers_limit_counts_as_cut():

@@ -16,8 +16,8 @@ import turnpipe as tp
 from strategies import frames_of
 from support import APIS, PARIS, PDF, PNG, ROOT
 from turnpipe.testing import Reply
+from turnpipe_wire.http import pools
 from turnpipe_wire.http.httpx_transport import HttpxTransport
-from turnpipe_wire.http.pools import Pools
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DECISIONS = {
@@ -61,14 +61,14 @@ def play_along(request):
 
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
-    create = Pools._create
+    real = pools.new_transport
 
-    def local_or_pretend(pools, fast):
-        if pools._endpoint.host == "127.0.0.1":
-            return create(pools, fast)
-        return HttpxTransport(pools._endpoint, httpx.MockTransport(play_along))
+    def local_or_pretend(endpoint, proxy):
+        if endpoint.host == "127.0.0.1":
+            return real(endpoint, proxy)
+        return HttpxTransport(endpoint, httpx.MockTransport(play_along))
 
-    monkeypatch.setattr(Pools, "_create", local_or_pretend)
+    monkeypatch.setattr(pools, "new_transport", local_or_pretend)
     for vendor in "OPENAI", "ANTHROPIC", "TYPESAFE":
         monkeypatch.setenv(f"{vendor}_API_KEY", "not-a-real-key")
     if binary := os.environ.get("TEMPORAL_BIN"):

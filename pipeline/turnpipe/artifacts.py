@@ -14,6 +14,8 @@ from turnpipe_wire.errors import RequestError
 from turnpipe_wire.media import ArtifactRef
 from turnpipe_wire.request import LLMRequest
 
+from .atomic_write import write_atomically
+
 _DIGEST = "[0-9a-f]{64}"
 
 
@@ -60,23 +62,3 @@ class FileArtifactStore:
                         path.unlink()
                         deleted += 1
         return deleted
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash the file is whole or absent, and after a return it survives one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

@@ -1,6 +1,5 @@
 """The client: one endpoint, one API and a chain of stages."""
 
-import inspect
 import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -11,20 +10,19 @@ from turnpipe_stages.chain import Chain, Send, Stage
 from turnpipe_stages.store_artifacts import ArtifactStore, StoreArtifacts
 from turnpipe_stages.telemetry import Telemetry
 from turnpipe_wire.client import WireClient
-from turnpipe_wire.codec import APIS, Codec, codec_for
+from turnpipe_wire.codec import APIS, codec_for
 from turnpipe_wire.errors import ConfigError, RequestError
 from turnpipe_wire.events import Event
 from turnpipe_wire.http.client import HttpClient
-from turnpipe_wire.http.endpoint import Endpoint
 from turnpipe_wire.info import LLMModelInfo
 from turnpipe_wire.profile import Profile
 from turnpipe_wire.request import LLMRequest, as_request, with_defaults
 from turnpipe_wire.response import LLMResponse
 from turnpipe_wire.tools import ImageGeneration
 
-from .artifacts import FileArtifactStore
 from .catalog import ModelCatalog
-from .settings import Settings, options_from_file, profile_for, validated
+from .config_file import options_from_file
+from .settings import checked_stages, endpoint_for, profile_for, store_for, validated
 from .stream import EventStream, drain
 
 if TYPE_CHECKING:
@@ -77,10 +75,10 @@ class LLM:
             },
             vendor.name,
         )
-        endpoint = _endpoint(codec, settings)
+        endpoint = endpoint_for(codec, settings)
         model = model or next(iter(settings.models), vendor.default_model)
         self.profile = profile_for(profile, endpoint.host, api, vendor.name)
-        self.artifacts = _store(artifacts, vendor.name)
+        self.artifacts = store_for(artifacts, vendor.name)
         self.catalog = ModelCatalog(
             default=model,
             selectable=settings.models or (model,),
@@ -147,45 +145,3 @@ class LLM:
             raise RequestError("ImageGeneration needs a store for its images: set `artifacts=`")
         effort, limit = self._settings.reasoning_effort, self._settings.max_output_tokens
         return send(with_defaults(request, self.info.model, effort, limit))
-
-
-def _endpoint(codec: Codec, settings: Settings) -> Endpoint:
-    vendor = codec.vendor
-    if os.environ.get(vendor.ignored_variable):
-        log.warning("%s is ignored: set %s.base_url instead", vendor.ignored_variable, vendor.name)
-    base_url = vendor.base_url if settings.base_url is None else settings.base_url
-    endpoint = Endpoint(base_url, codec.path, vendor.name)
-    endpoint.headers.update(vendor.headers)
-    is_vendors = vendor.base_url.startswith(f"{endpoint.origin}/")
-    own = vendor.own_headers_from_environment if is_vendors else {}
-    headers = {name: os.environ[var] for name, var in own.items() if os.environ.get(var)}
-    variable = settings.api_key_env
-    if variable is None and (is_vendors or vendor.key_goes_to_any_host):
-        variable = vendor.key_variable
-    endpoint.authorize(
-        variable if isinstance(variable, str) else False,
-        required=settings.base_url is None,
-        header=vendor.key_header,
-        prefix=vendor.key_prefix,
-        private_headers=headers | (settings.headers or {}),
-    )
-    return endpoint
-
-
-def _store(artifacts: object, table: str) -> ArtifactStore | None:
-    if artifacts is None or isinstance(artifacts, ArtifactStore):
-        return artifacts
-    if isinstance(artifacts, str | os.PathLike):
-        return FileArtifactStore(artifacts)
-    raise ConfigError(f"{table}.artifacts is a folder or an ArtifactStore")
-
-
-def checked_stages(stages: Sequence[Stage]) -> Sequence[Stage]:
-    if not isinstance(stages, Sequence):
-        raise ConfigError("stages is a list, such as [Retry()]")
-    for stage in stages:
-        if isinstance(stage, type) or not callable(stage):
-            raise ConfigError(f"stages: {stage!r} is not a stage; write Retry(), not Retry")
-        if inspect.iscoroutinefunction(stage):
-            raise ConfigError(f"stages: {stage!r} must yield events, or be a plain `def`")
-    return stages

@@ -1,24 +1,30 @@
-"""An LLM's options, validated once for the constructor and for a TOML file."""
+"""An LLM's options, checked and turned into what it is built from."""
 
+import inspect
+import logging
+import os
 import re
-from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from turnpipe_stages.chain import Stage
+from turnpipe_stages.store_artifacts import ArtifactStore
+from turnpipe_wire.codec import Codec
 from turnpipe_wire.errors import ConfigError
+from turnpipe_wire.http.endpoint import Endpoint
 from turnpipe_wire.presets import HOSTS
 from turnpipe_wire.profile import Profile
+
+from .artifacts import FileArtifactStore
 
 _Name = Annotated[str, Meta(min_length=1)]
 _Count = Annotated[int, Meta(gt=0)]
 _Seconds = Annotated[float, Meta(gt=0)]
 
-# A table's APIs. The first is its default.
-TABLES = {"openai": ("responses", "chat_completions"), "anthropic": ("messages",)}
+log = logging.getLogger("turnpipe")
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -82,37 +88,43 @@ def profile_for(given: object, host: str, api: str, table: str) -> Profile:
         raise ConfigError(f"{table}.{error}") from None
 
 
-def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
-    import tomllib
+def endpoint_for(codec: Codec, settings: Settings) -> Endpoint:
+    vendor = codec.vendor
+    if os.environ.get(vendor.ignored_variable):
+        log.warning("%s is ignored: set %s.base_url instead", vendor.ignored_variable, vendor.name)
+    base_url = vendor.base_url if settings.base_url is None else settings.base_url
+    endpoint = Endpoint(base_url, codec.path, vendor.name)
+    endpoint.headers.update(vendor.headers)
+    is_vendors = vendor.base_url.startswith(f"{endpoint.origin}/")
+    own = vendor.own_headers_from_environment if is_vendors else {}
+    headers = {name: os.environ[var] for name, var in own.items() if os.environ.get(var)}
+    variable = settings.api_key_env
+    if variable is None and (is_vendors or vendor.key_goes_to_any_host):
+        variable = vendor.key_variable
+    endpoint.authorize(
+        variable if isinstance(variable, str) else False,
+        required=settings.base_url is None,
+        header=vendor.key_header,
+        prefix=vendor.key_prefix,
+        private_headers=headers | (settings.headers or {}),
+    )
+    return endpoint
 
-    try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+def store_for(artifacts: object, table: str) -> ArtifactStore | None:
+    if artifacts is None or isinstance(artifacts, ArtifactStore):
+        return artifacts
+    if isinstance(artifacts, str | os.PathLike):
+        return FileArtifactStore(artifacts)
+    raise ConfigError(f"{table}.artifacts is a folder or an ArtifactStore")
 
 
-def options_from_file(
-    path: str | PathLike[str], table: str | None, *, or_any: bool = False
-) -> dict[str, Any]:
-    """The constructor's keywords, from *table* of a file, else the first that it has."""
-    document = read_toml(path)
-    if table is not None and table not in TABLES:
-        raise ConfigError(f"table is 'openai' or 'anthropic', not {table!r}")
-    wanted = dict.fromkeys([*([table] if table else []), *(TABLES if or_any or not table else [])])
-    table = next((name for name in wanted if isinstance(document.get(name), dict)), None)
-    if table is None:
-        raise ConfigError(f"{path} has no {' or '.join(f'[{name}]' for name in wanted)} table")
-    options: dict[str, Any] = dict(document[table])
-    apis = TABLES[table]
-    if len(apis) == 1 and "api" in options:
-        raise ConfigError(f"{table}.api is not a known key: this table is always {apis[0]}")
-    if options.setdefault("api", apis[0]) not in apis:
-        raise ConfigError(f"{table}.api is {' or '.join(apis)}; for messages, use [anthropic]")
-    validated({k: v for k, v in options.items() if k not in ("api", "profile", "artifacts")}, table)
-    if isinstance(folder := options.get("artifacts"), str):
-        options["artifacts"] = Path(path).parent / Path(folder).expanduser()
-    return options
+def checked_stages(stages: Sequence[Stage]) -> Sequence[Stage]:
+    if not isinstance(stages, Sequence):
+        raise ConfigError("stages is a list, such as [Retry()]")
+    for stage in stages:
+        if isinstance(stage, type) or not callable(stage):
+            raise ConfigError(f"stages: {stage!r} is not a stage; write Retry(), not Retry")
+        if inspect.iscoroutinefunction(stage):
+            raise ConfigError(f"stages: {stage!r} must yield events, or be a plain `def`")
+    return stages

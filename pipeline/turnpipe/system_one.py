@@ -9,7 +9,7 @@ from turnpipe_wire.decisions import Answer, Question, decode_answers, encode_que
 from turnpipe_wire.errors import ProviderError, RequestError
 from turnpipe_wire.http.client import HttpClient
 from turnpipe_wire.http.endpoint import Endpoint
-from turnpipe_wire.http.faults import explain
+from turnpipe_wire.http.faults import explain, sealed
 from turnpipe_wire.limits import MAX_EVENT, MIB, over_limit
 
 from .settings import validated
@@ -69,7 +69,8 @@ class Jev:
                     raise over_limit(f"{MAX_EVENT // MIB} MiB for one decision")
             return decode_answers(bytes(body), questions)
         except (ProviderError, OSError) as error:
-            failure = self._http.seal(explain(error, reply, f"not finished in {seconds:g} s"))
+            running = f"not finished in {seconds:g} s"
+            failure = sealed(explain(error, reply, running), self._http.endpoint)
         finally:
             if reply:
                 await reply.body.aclose()

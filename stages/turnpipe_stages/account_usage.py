@@ -7,6 +7,7 @@ from turnpipe_wire.response import Usage
 from turnpipe_wire.signals import End, UsageReport
 
 _MAX_COUNT = 2**53
+_NUMBERS = (int, float)
 
 
 def account_usage(end: End, token_limit: int | None) -> None:
@@ -17,7 +18,7 @@ def account_usage(end: End, token_limit: int | None) -> None:
         # With hosted tools the count spans several generations, each with the limit to itself.
         hosted = any(isinstance(item, HostedToolCall) for item in end.output)
         end.limit_reached = output == token_limit or not hosted
-    if end.reports[-1].input_excludes_cache:
+    if end.input_excludes_cache:
         prompt += cached + written
     if reasoning and total == prompt + output + reasoning:  # This server counts reasoning apart.
         output += reasoning
@@ -26,10 +27,9 @@ def account_usage(end: End, token_limit: int | None) -> None:
 
 def _totals(reports: list[UsageReport]) -> list[int] | None:
     """Totals are restated, never added, and a missing one erases nothing."""
-    totals = None
+    totals, reported = [0] * 6, False
     for report in reports:
-        for position, count in enumerate(astuple(report)[:6]):
-            if (type(count) is int or type(count) is float) and 0 <= count < _MAX_COUNT:
-                totals = totals or [0] * 6
-                totals[position] = int(count)
-    return totals
+        for position, count in enumerate(astuple(report)):
+            if count is not None and type(count) in _NUMBERS and 0 <= count < _MAX_COUNT:
+                totals[position], reported = int(count), True
+    return totals if reported else None

@@ -13,7 +13,6 @@ from .recovery import Attempt, for_backup, recovering
 
 log = logging.getLogger("turnpipe")
 
-
 _REFUSED = "backup_refused"
 
 

@@ -42,7 +42,8 @@ class PartialJSON:
     def feed(self, text: str) -> None:
         if self.failed:
             return
-        if self._in_string and '"' not in text and "\\" not in text and not self._held():
+        held = self._rest or self._high_surrogate
+        if self._in_string and not held and '"' not in text and "\\" not in text:
             self._extend(text)
             return
         text, self._rest = self._rest + text, ""
@@ -53,9 +54,6 @@ class PartialJSON:
                 position = read(text, position)
         except ValueError:
             self.failed = True
-
-    def _held(self) -> str:
-        return self._rest or self._high_surrogate
 
     def _read_token(self, text: str, position: int) -> int:
         position = _SKIPPED.match(text, position).end()  # type: ignore[union-attr]

@@ -28,5 +28,5 @@ class PartialValues:
             parser = parsers[index]
             if text and not parser.failed:
                 parser.feed(text)
-                if parser.value is not None:
-                    yield PartialValue(parser.value, index, name)
+                if (value := parser.value) is not None:
+                    yield PartialValue(value, index, name)

@@ -24,6 +24,8 @@ _TOOL_TYPES = frozenset(AnyTool.__args__)
 
 def encode_wire_names(request: LLMRequest) -> tuple[LLMRequest, dict[str, str]]:
     """The request with safe names, and the application's name for each one that was changed."""
+    if not request.tools and _NAMED.isdisjoint(map(type, request.input)):
+        return request, {}
     if not _TOOL_TYPES.issuperset(map(type, request.tools)):
         raise RequestError("`tools` takes Tool values: for a function, use Tool.from_function(f)")
     offered = [tool.name for tool in request.tools]

@@ -10,7 +10,7 @@ from .errors import ProviderError
 from .events import Event, unfinished
 from .http.bodies import HttpReply
 from .http.client import HttpClient
-from .http.faults import explain
+from .http.faults import explain, sealed
 from .prepare import prepare
 from .profile import Profile
 from .reader import ReplyReader
@@ -82,7 +82,7 @@ class WireClient:
             failure = explain(error, reply, running)
             if reply:
                 failure.partial = unfinished(reader.arrived(), request.model or "", self._endpoint)
-            failure = self._http.seal(failure)
+            failure = sealed(failure, self._http.endpoint)
         finally:
             if reply:
                 await reply.body.aclose()

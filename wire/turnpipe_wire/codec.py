@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from msgspec import Struct
 
 from .decoder import Decoder
-from .items import Item
+from .items import Item, Opaque
 from .profile import Profile
 from .request import LLMRequest
 
@@ -22,6 +22,9 @@ class Target(Struct, frozen=True):
 
     origin: str
     profile: Profile
+
+    def issued(self, opaque: Opaque | None) -> TypeGuard[Opaque]:
+        return opaque is not None and opaque.origin == self.origin
 
 
 class Vendor(Struct, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import msgspec
 
@@ -15,6 +15,7 @@ from .surrogates import PairJoiner
 
 EventT = TypeVar("EventT")
 T = TypeVar("T")
+Raw: TypeAlias = dict[str, Any]  # An object as the server sent it.
 
 _ERROR_LINE = len(b"event: error")
 

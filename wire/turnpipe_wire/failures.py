@@ -1,10 +1,7 @@
 """A server's account of a failure, in whichever shape, as the right `ProviderError`."""
 
 import json
-import math
 import re
-import time
-from collections.abc import Mapping
 from typing import Any
 
 from .errors import ContextOverflowError, ProviderError, RetryableProviderError
@@ -28,20 +25,11 @@ _TRANSIENT = (
 )
 _CALLERS_FAULT = r"invalid|authentication|permission|not_found|bad[ _]?request"
 _CODE_KEYS = ("error_code", "code", "type", "error_type", "status", "reason", "status_code")
-_REQUEST_ID_HEADERS = (
-    b"x-request-id",
-    b"request-id",
-    b"apim-request-id",
-    b"x-ms-request-id",
-    b"x-typesafe-request-id",
-)
-_DELAY_HEADERS = {b"retry-after-ms": 1000, b"x-ms-retry-after-ms": 1000, b"retry-after": 1}
 
 
-def error_for_status(status: int, headers: Mapping[bytes, bytes], body: bytes) -> ProviderError:
+def error_for_status(status: int, body: bytes) -> ProviderError:
     payload = _loaded(body)
     error = _classified(payload, status)
-    error.retry_after = retry_after(headers)
     if isinstance(payload, dict) and isinstance(payload.get("request_id"), str):
         error.request_id = payload["request_id"]
     return error
@@ -52,18 +40,8 @@ def error_in_reply(payload: Any) -> ProviderError:
     return _classified(_loaded(payload) if isinstance(payload, bytes) else payload, 200)
 
 
-def request_id(headers: Mapping[bytes, bytes]) -> str | None:
-    for name in _REQUEST_ID_HEADERS:
-        if name in headers:
-            return headers[name].decode("latin-1")
-    return None
-
-
-def retry_after(headers: Mapping[bytes, bytes]) -> float | None:
-    for name, unit in _DELAY_HEADERS.items():
-        if name in headers and (delay := _seconds(headers[name].decode("latin-1"))) is not None:
-            return delay / unit
-    return None
+def error_as_finish(reason: str) -> ProviderError:
+    return _classified({"code": reason, "message": f"the reply ended with {reason!r}"}, 200)
 
 
 def readable(body: bytes) -> str:
@@ -73,17 +51,6 @@ def readable(body: bytes) -> str:
         title = re.search(r"(?i)<title>([^<]+)", text)
         text = title[1] if title else re.sub(r"<[^<>]*>", " ", text)
     return " ".join(text.split())
-
-
-def _seconds(value: str) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz  # Slow to import, and seldom needed.
-
-    try:
-        date = parsedate_tz(value)
-        delay = max(0.0, mktime_tz(date) - time.time()) if date else float(value)
-    except (ValueError, OverflowError):
-        return None
-    return delay if 0 <= delay < math.inf else None
 
 
 def _loaded(body: bytes) -> Any:

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from .codec import Target
 from .errors import RequestError
 from .items import (
-    Call,
     Content,
     CustomToolCall,
     Item,
@@ -65,7 +64,7 @@ def checked_history(items: Sequence[Item], id_rule: re.Pattern[str], target: Tar
             wire_id = item.id
             if wire_id in waiting:
                 raise RequestError(f"two calls of one turn have the id {wire_id!r}")
-            if wire_id in used or not (fits(wire_id) or _issued_here(item, target)):
+            if wire_id in used or not (fits(wire_id) or target.issued(item.opaque)):
                 wire_id = _stand_in_id(wire_id, used, id_length)
             used[wire_id] = 0
             waiting[item.id] = wire_id
@@ -83,10 +82,6 @@ def checked_history(items: Sequence[Item], id_rule: re.Pattern[str], target: Tar
             "add a ToolResult, or use request.close_calls(reason)"
         )
     return history
-
-
-def _issued_here(call: Call, target: Target) -> bool:
-    return call.opaque is not None and call.opaque.origin == target.origin
 
 
 def _stand_in_id(call_id: str, used: dict[str, int], length: int | None) -> str:

@@ -45,7 +45,6 @@ class UsageReport(Struct):
     cache_write: Any = None
     reasoning: Any = None
     total: Any = None
-    input_excludes_cache: bool = False
 
 
 class End(Struct):
@@ -57,6 +56,7 @@ class End(Struct):
     model: str = ""
     id: str | None = None
     request_id: str | None = None
+    input_excludes_cache: bool = False
     reports: list[UsageReport] = []
     usage: Usage = NO_USAGE
     limit_reached: bool = False

@@ -3,12 +3,13 @@
 from .limits import MAX_EVENT, MAX_EVENTS, MIB, over_limit
 
 FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
+_LF, _CR = b"\n\r"
 
 
 class SSESplitter:
     def __init__(self) -> None:
         self._unfinished_line: list[bytes] = []
-        self._after_cr = False
+        self._line_is_open = self._after_cr = False
         self._name_line = b""
         self._data: list[bytes] = []
         self._size = self._events = 0
@@ -18,17 +19,9 @@ class SSESplitter:
 
         The space after `data:` stays, since JSON ignores it.
         """
-        if self._after_cr or 13 in chunk:
-            chunk = self._with_lf_only(chunk)
-        lines = chunk.split(b"\n")
-        rest = lines.pop()
-        unfinished = self._unfinished_line
-        if unfinished and lines:
-            unfinished.append(lines[0])
-            lines[0] = b"".join(unfinished)
-            unfinished.clear()
-        if rest:
-            unfinished.append(rest)
+        lines = chunk.splitlines()
+        if lines and (self._line_is_open or chunk[-1] != _LF):
+            self._join_split_lines(lines, chunk)
 
         events = []
         name_line, data = self._name_line, self._data
@@ -57,14 +50,22 @@ class SSESplitter:
         """The last event, if the body ended without closing it."""
         return self.feed(b"\n\n\n")
 
+    def _join_split_lines(self, lines: list[bytes], chunk: bytes) -> None:
+        """Leaves only whole lines in *lines*. A CR at a chunk's end may be half of a CRLF."""
+        if self._after_cr and chunk[0] == _LF:
+            del lines[0]
+        self._after_cr = chunk[-1] == _CR
+        rest = b"" if chunk[-1] in (_LF, _CR) else lines.pop()
+        unfinished = self._unfinished_line
+        if unfinished and lines:
+            lines[0] = b"".join([*unfinished, lines[0]])
+            unfinished.clear()
+        if rest:
+            unfinished.append(rest)
+        self._line_is_open = self._after_cr or bool(unfinished)
+
     def _count(self, chunk: bytes, events: list[tuple[bytes, bytes]]) -> None:
         """Bytes since the last event, so that endless comments are refused too."""
         self._size = 0 if events else self._size + len(chunk)
         if (len(events[0][1]) if events else self._size) > MAX_EVENT:
             raise over_limit(f"{MAX_EVENT // MIB} MiB for one event")
-
-    def _with_lf_only(self, chunk: bytes) -> bytes:
-        if self._after_cr:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

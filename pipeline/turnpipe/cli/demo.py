@@ -14,8 +14,8 @@ from turnpipe_wire.request import LLMRequest
 from turnpipe_wire.response import Usage
 from turnpipe_wire.tools import Tool
 
+from ..config_file import read_toml
 from ..llm import LLM
-from ..settings import read_toml
 from ..testing import Reply, ScriptedServer
 from ..tool_loop import RunDone
 from ..tool_run import RunEvent, run_tools

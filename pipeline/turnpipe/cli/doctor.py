@@ -21,8 +21,8 @@ from turnpipe_wire.events import ReasoningDelta, TextDelta
 from turnpipe_wire.request import LLMRequest
 from turnpipe_wire.tools import Tool
 
+from ..config_file import TABLES
 from ..llm import LLM
-from ..settings import TABLES
 from .demo import PROMPT, get_weather
 from .options import llm_options
 from .terminal import note, say

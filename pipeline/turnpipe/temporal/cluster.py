@@ -17,8 +17,9 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from turnpipe_wire.errors import ConfigError, TurnpipeError
 from turnpipe_wire.request import LLMRequest, as_request
 
+from ..config_file import read_toml
 from ..llm import LLM
-from ..settings import converted, read_toml
+from ..settings import converted
 from ..tool_loop import RunDone
 from ..toolbox import Function
 from .activities import Activities, OnEvent

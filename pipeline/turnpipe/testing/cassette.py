@@ -19,7 +19,7 @@ from turnpipe_wire.http.httpx_transport import HttpxTransport
 from turnpipe_wire.http.pools import new_transport
 from turnpipe_wire.surrogates import map_strings
 
-from ..artifacts import write_atomically
+from ..atomic_write import write_atomically
 
 _KEPT_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-request-id", "request-id")
 

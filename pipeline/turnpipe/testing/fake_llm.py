@@ -14,7 +14,8 @@ from turnpipe_wire.events import Done, Event
 from turnpipe_wire.items import Call, Message, Reasoning
 from turnpipe_wire.request import LLMRequest
 
-from ..llm import LLM, checked_stages
+from ..llm import LLM
+from ..settings import checked_stages
 from .playback import Entry, RawReply, Script, as_http, chunks_of
 
 

@@ -3,73 +3,32 @@
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
 
 from ..decoder import Decoder, malformed, member, text_or_none
 from ..errors import InvalidOutputError
 from ..events import ReasoningDelta, TextDelta
-from ..failures import error_in_reply
+from ..failures import error_as_finish, error_in_reply
 from ..items import Citation, Message, Opaque, OutputItem, Reasoning
 from ..openai_shared import citation
 from ..signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
+from .chunks import Call, Choice, Chunk, Delta, Function
+from .reasoning import reasoning_state
 
 MAX_ID_LENGTH = 40
 
-_LENGTH = {"length", "model_length", "max_tokens", "max_output_tokens"} | {
-    "model_context_window_exceeded"
+_LENGTH = {
+    "length",
+    "model_length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_context_window_exceeded",
 }
 _REFUSAL = {"content_filter", "sensitive", "refusal", "safety", "recitation", "prohibited_content"}
 _FAILURE = {"error", "abort", "network_error", "insufficient_system_resource"}
 
 
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-    input: str | None = None
-
-
-class _Call(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    custom: _Function | None = None
-    extra_content: Any = None
-
-
-class _Delta(Struct, gc=False):
-    content: str | list[dict[str, Any]] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | dict[str, Any] | None = None
-    reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[_Call] | None = None
-    function_call: _Function | None = None
-    refusal: str | None = None
-    annotations: Any = None
-    extra_content: Any = None
-
-
-class _Choice(Struct, gc=False):
-    index: int | None = None
-    delta: _Delta | None = None
-    message: _Delta | None = None
-    finish_reason: str | None = None
-    native_finish_reason: Any = None
-    error: Any = None
-
-
-class _Chunk(Struct, gc=False):
-    choices: list[_Choice] | None = None
-    id: Any = None
-    model: Any = None
-    usage: Any = None
-    x_groq: Any = None
-    error: Any = None
-    object: Any = None
-    type: Any = None
-
-
-class ChatDecoder(Decoder[_Chunk]):
-    event_parser = msgspec.json.Decoder(_Chunk)
+class ChatDecoder(Decoder[Chunk]):
+    event_parser = msgspec.json.Decoder(Chunk)
     terminal_signal = (
         "a finish_reason (if this server never sends one, set the profile option "
         "accept_done_without_finish)"
@@ -98,7 +57,7 @@ class ChatDecoder(Decoder[_Chunk]):
         self.closed = True
         self.whole = self.whole or (self._accept_done and self._choice is not None)
 
-    def on_event(self, event: _Chunk, data: bytes) -> None:
+    def on_event(self, event: Chunk, data: bytes) -> None:
         if event.error or event.object == "error" or event.type == "error":
             raise error_in_reply(data)
         for choice in event.choices or ():
@@ -118,7 +77,7 @@ class ChatDecoder(Decoder[_Chunk]):
             self._on_usage(event.usage or member(event.x_groq, "usage"))
 
     def on_body(self, data: bytes) -> None:
-        body: _Chunk = self.parse(data, self.event_parser)
+        body: Chunk = self.parse(data, self.event_parser)
         for choice in body.choices or ():
             choice.delta = None if choice.message else choice.delta
         self.on_event(body, data)
@@ -132,7 +91,8 @@ class ChatDecoder(Decoder[_Chunk]):
     def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
         output: list[OutputItem | CallSlot | BrokenCall] = []
         if self._reasoning or self._details or self._extra_content:
-            output.append(Reasoning("".join(self._reasoning), self._reasoning_state()))
+            state = reasoning_state(self._reasoning_field, self._details, self._extra_content)
+            output.append(Reasoning("".join(self._reasoning), Opaque(self.origin, state)))
         if self._text:
             output.append(Message("assistant", "".join(self._text), tuple(self._citations)))
         if self._refusal:
@@ -142,13 +102,13 @@ class ChatDecoder(Decoder[_Chunk]):
     def end(self) -> End:
         return End(self.output(), self._reason(), self._finish)
 
-    def _is_first(self, choice: _Choice) -> bool:
+    def _is_first(self, choice: Choice) -> bool:
         """Only one choice is the reply, should `extra` have asked for more."""
         if self._choice is None:
             self._choice = choice.index
         return choice.index in (None, self._choice)
 
-    def _on_message(self, message: _Delta) -> None:
+    def _on_message(self, message: Delta) -> None:
         """Beside deltas that have output, a message only repeats them."""
         if self._by_message or not (
             self._text or self._reasoning or self._refusal or self.has_calls
@@ -156,7 +116,7 @@ class ChatDecoder(Decoder[_Chunk]):
             self._on_delta(message, whole=True)
             self._by_message = bool(self._text or self._reasoning or self.has_calls)
 
-    def _on_delta(self, delta: _Delta, whole: bool) -> None:
+    def _on_delta(self, delta: Delta, whole: bool) -> None:
         if delta.reasoning_content:
             self._on_reasoning(delta.reasoning_content, "reasoning_content")
         elif delta.reasoning and isinstance(delta.reasoning, str):
@@ -173,7 +133,7 @@ class ChatDecoder(Decoder[_Chunk]):
             for call in delta.tool_calls:
                 self._on_call(call, whole)
         elif (legacy := delta.function_call) and (legacy.name or legacy.arguments):
-            self._on_call(_Call(function=legacy), whole)
+            self._on_call(Call(function=legacy), whole)
         if delta.refusal:
             self._refusal.append(delta.refusal)
             self.active = True
@@ -202,13 +162,13 @@ class ChatDecoder(Decoder[_Chunk]):
                 if thinking := _text_in(part.get("thinking")):
                     self._on_reasoning(thinking, "content")
             elif part.get("type") == "refusal":
-                self._on_delta(_Delta(refusal=_text_in(part.get("refusal"))), whole=False)
+                self._on_delta(Delta(refusal=_text_in(part.get("refusal"))), whole=False)
             elif part.get("type", "text") in ("text", "output_text"):
-                self._on_delta(_Delta(content=_text_in(part.get("text"))), whole=False)
+                self._on_delta(Delta(content=_text_in(part.get("text"))), whole=False)
 
-    def _on_call(self, call: _Call, whole: bool) -> None:
+    def _on_call(self, call: Call, whole: bool) -> None:
         self.has_calls = True
-        function = call.function or _Function()
+        function = call.function or Function()
         fragment = CallFragment(call.index, "", call.id, function.name, whole)
         if call.custom and not function.name and (call.custom.name or call.custom.input):
             fragment.text, fragment.name = call.custom.input or "", call.custom.name
@@ -222,12 +182,12 @@ class ChatDecoder(Decoder[_Chunk]):
             fragment.opaque = Opaque(self.origin, {})  # Only this server takes it back as it is.
         self.events.append(fragment)
 
-    def _on_finish(self, choice: _Choice) -> None:
+    def _on_finish(self, choice: Choice) -> None:
         reason = (choice.finish_reason or "").lower()
         if choice.error:
             raise error_in_reply({"error": choice.error})
         if reason in _FAILURE:
-            raise error_in_reply({"code": reason, "message": f"the reply ended with {reason!r}"})
+            raise error_as_finish(reason)
         if reason == "malformed_function_call":
             raise InvalidOutputError("the model wrote a tool call that does not parse", code=reason)
         # Some gateways follow the real reason with a routine "stop".
@@ -264,17 +224,6 @@ class ChatDecoder(Decoder[_Chunk]):
             return "refusal"
         return "length" if reason in _LENGTH or self._native_finish.lower() in _LENGTH else "stop"
 
-    def _reasoning_state(self) -> Opaque:
-        """The assistant message's fields that carry this reasoning back."""
-        state: dict[str, Any] = {}
-        if self._details:
-            state["reasoning_details"] = _joined(self._details)
-        else:
-            state["field"] = self._reasoning_field
-        if self._extra_content:
-            state["extra_content"] = self._extra_content
-        return Opaque(self.origin, state)
-
 
 def _text_in(value: Any) -> str:
     if isinstance(value, list):
@@ -282,21 +231,3 @@ def _text_in(value: Any) -> str:
     if value is not None and not isinstance(value, str):
         raise malformed("a content part's text is not a string")
     return value or ""
-
-
-def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Text and summary entries stream in fragments. A signature ends an entry."""
-    entries: list[tuple[dict[str, Any], str, list[str]]] = []
-    for detail in details:
-        key = "summary" if detail.get("type") == "reasoning.summary" else "text"
-        last = entries[-1][0] if entries else {}
-        if not (
-            detail.get("type") in ("reasoning.text", "reasoning.summary")
-            and all(last.get(field) == detail.get(field) for field in ("type", "index"))
-            and not last.get("signature")
-        ):
-            entries.append((dict(detail), key, []))
-        entries[-1][0].update({field: value for field, value in detail.items() if value})
-        if text := text_or_none(detail.get(key)):
-            entries[-1][2].append(text)
-    return [entry | {key: "".join(texts)} if texts else entry for entry, key, texts in entries]

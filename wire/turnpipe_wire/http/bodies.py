@@ -9,8 +9,7 @@ import anyio
 from msgspec import Struct
 
 from ..decoder import malformed
-from ..failures import request_id
-from ..presets import CLOSE_AFTER_STREAMS
+from .headers import request_id
 
 PIECE = 64 * 1024
 
@@ -23,14 +22,7 @@ class Body(Protocol):
     async def aclose(self) -> None: ...
 
 
-def will_close(headers: dict[bytes, bytes]) -> bool:
-    """A next request would race the server's close, and a request that lost is not sent again."""
-    return b"transfer-encoding" in headers and headers.get(b"server") in CLOSE_AFTER_STREAMS
-
-
 class HttpReply(Struct):
-    """Header names are in lower case."""
-
     status: int
     headers: dict[bytes, bytes]
     body: Body

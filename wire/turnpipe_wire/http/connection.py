@@ -9,7 +9,7 @@ from time import monotonic
 
 import httptools
 
-from .bodies import will_close
+from .headers import needed, will_close
 from .tls import TlsSession
 
 KEEP_ALIVE = 15.0
@@ -33,7 +33,7 @@ class Connection(ABC):
         self.headers: dict[bytes, bytes] = {}
         # httptools calls these two without entering Python.
         self.on_body = self._chunks.append
-        self.on_header = self._fields.__setitem__
+        self.on_header = self._fields.setdefault
         self._parser = httptools.HttpResponseParser(self)
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Connection(ABC):
         """All of the body that has arrived, or nothing at its end."""
 
     @abstractmethod
-    def _write(self, data: bytes) -> None: ...
+    def _write(self, data: bytes | memoryview) -> None: ...
 
     @abstractmethod
     def _abort(self) -> None:
@@ -58,7 +58,7 @@ class Connection(ABC):
     def send(self, head: bytes, body: bytes, deadline: float) -> Awaitable[bytes]:
         """Await it for `status` and `headers`."""
         self._begin(asked=True)
-        for data in (head + body,) if len(body) < _MAX_JOINED else (head, body):
+        for data in (head + body,) if len(body) < _MAX_JOINED else (head, memoryview(body)):
             self._write(self._tls.encrypt(data) if self._tls else data)
         return self.read(deadline)
 
@@ -148,9 +148,7 @@ class Connection(ABC):
     def on_headers_complete(self) -> None:
         fields = self._fields
         if (status := self._parser.get_status_code()) >= 200:
-            self.status, self._news = status, True
-            names = b"\n".join(fields).lower().split(b"\n")
-            self.headers = dict(zip(names, fields.values(), strict=False))
+            self.status, self.headers, self._news = status, needed(fields), True
         fields.clear()
 
     def on_message_complete(self) -> None:

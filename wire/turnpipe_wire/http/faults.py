@@ -1,9 +1,14 @@
-"""What went wrong on the network, as a `ProviderError`."""
+"""What went wrong on the network, as a `ProviderError` that is fit to show."""
 
+import re
 import ssl
 
-from ..errors import ProviderError, RetryableProviderError
+from ..errors import InvalidOutputError, ProviderError, RetryableProviderError
+from ..surrogates import map_strings, mend
 from .bodies import HttpReply
+from .endpoint import Endpoint
+
+_MAX_MESSAGE = 800
 
 
 class ConnectError(ConnectionError):
@@ -30,6 +35,40 @@ def explain(error: Exception, reply: HttpReply | None, limit: str) -> ProviderEr
         failure = RetryableProviderError(problem, status=status, code="connection")
     failure.request_id = failure.request_id or (reply.request_id if reply else None)
     return failure
+
+
+def sealed(error: ProviderError, endpoint: Endpoint) -> ProviderError:
+    """Make an error short, printable and free of secrets. Raise it outside any `except`."""
+    redact, keys = endpoint.secrets.redact, endpoint.secrets.keys
+    words = redact(mend(str(error)))  # Before it is shortened, which could split a secret.
+    if len(words) > _MAX_MESSAGE:
+        words = words[:_MAX_MESSAGE] + "…"
+    words = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", words)
+    status = f"HTTP {error.status} from " if error.status > 200 else ""
+    error.args = (f"{status}{endpoint.origin}: {words}{_hint(endpoint, error.status, words)}",)
+    error.code, error.request_id = (
+        text and redact(mend(text))[:200] for text in (error.code, error.request_id)
+    )
+    if error.partial:
+        error.partial = map_strings(error.partial, keys.redact)
+    if isinstance(error, InvalidOutputError):
+        error.raw = keys.redact(mend(error.raw))
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
+def _hint(endpoint: Endpoint, status: int, words: str) -> str:
+    if 300 <= status < 400:
+        return " (Redirects are refused: set base_url to the final address.)"
+    if status in (401, 403) and endpoint.missing_key_variable:
+        return f" (No key was sent: {endpoint.missing_key_variable} is not set.)"
+    if status in (401, 403) and not endpoint.secrets:
+        return " (No key was sent: name its variable in api_key_env.)"
+    if status not in (404, 405, 501) or re.search("(?i)model|deployment|item", words):
+        return ""
+    if not re.search(r"/v\d+\w*(/openai)?$", endpoint.base_path):
+        return " (base_url usually ends in /v1.)"
+    return " (The server may lack this API: choose another with `api`.)"
 
 
 def _handshake_failure(error: BaseException | None) -> str | None:

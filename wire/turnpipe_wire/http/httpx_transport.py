@@ -8,9 +8,10 @@ from typing import Any, Self, cast
 import anyio
 import httpx
 
-from .bodies import PIECE, HttpReply, will_close
+from .bodies import PIECE, HttpReply
 from .endpoint import Endpoint
 from .faults import ConnectError
+from .headers import needed, will_close
 from .transport import CONNECT_TIMEOUT
 
 _FAILURES = (httpx.HTTPError, httpx.StreamError, anyio.EndOfStream)
@@ -49,7 +50,7 @@ class HttpxTransport:
                 response = await self._transport.handle_async_request(request)
         except _FAILURES as error:
             raise _as_os_error(error) from error
-        headers = {name.lower(): value for name, value in response.headers.raw}
+        headers = needed(dict(response.headers.raw))
         return HttpReply(response.status_code, headers, _ScopedBody(response, will_close(headers)))
 
     async def aclose(self) -> None:

@@ -49,19 +49,18 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         self._unread = 0
 
     def read(self, deadline: float) -> Awaitable[bytes]:
-        waiter: asyncio.Future[bytes] = asyncio.Future(loop=self._loop)
-        if self._unread > _HIGH_WATER and not self._error:
-            self._transport.resume_reading()
-        self._unread = 0
+        if self._unread:
+            if self._unread > _HIGH_WATER and not self._error:
+                self._transport.resume_reading()
+            self._unread = 0
         if self._chunks or self._news:
-            waiter.set_result(self._take())
-        elif self._error:
+            return _at_once(self._take())
+        if self._error:
             raise self._error
-        else:
-            self._waiter, self._deadline = waiter, deadline
-            if self._timer is None or deadline < self._timer_due:
-                self._arm()
-        return waiter
+        self._waiter, self._deadline = asyncio.Future(loop=self._loop), deadline
+        if self._timer is None or deadline < self._timer_due:
+            self._arm()
+        return self._waiter
 
     def release(self) -> bool:
         if self._unread > _HIGH_WATER or self._transport.get_write_buffer_size():
@@ -73,8 +72,8 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             self._arm()
         return True
 
-    def _write(self, data: bytes) -> None:
-        self._transport.write(memoryview(data))  # So that what the socket leaves is not copied.
+    def _write(self, data: bytes | memoryview) -> None:
+        self._transport.write(data)
 
     def _abort(self) -> None:
         if self._timer:
@@ -132,3 +131,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         self._on_lost(self)
         self._waiter = None
         del self._parser  # It refers back to this object.
+
+
+async def _at_once(data: bytes) -> bytes:
+    return data

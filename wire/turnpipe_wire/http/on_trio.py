@@ -25,7 +25,7 @@ class _Connection(Connection):
         super().__init__()
         self._stream = stream
         self._on_lost = on_lost
-        self._unsent: list[bytes] = []
+        self._unsent: list[bytes | memoryview] = []
         self._watch(stream.socket.fileno())
 
     async def read(self, deadline: float) -> bytes:
@@ -60,7 +60,7 @@ class _Connection(Connection):
         except trio.BrokenResourceError:  # The server refused the upload. Its reason is unread.
             self._unsent.clear()
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         self._unsent.append(data)
 
     def _abort(self) -> None:

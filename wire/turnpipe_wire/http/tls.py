@@ -18,7 +18,7 @@ class TlsSession:
         self._ssl = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self.established = False
 
-    def encrypt(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes | memoryview) -> bytes:
         """A record at a time, since a BIO never gives back the memory that it has grown to."""
         records, rest = [], memoryview(data)
         while rest:

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from itertools import groupby
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
-from ..decoder import Decoder, NotJSONError, malformed, member, text_or_none
+from ..decoder import Decoder, NotJSONError, Raw, malformed, member, text_or_none
 from ..errors import InvalidOutputError
 from ..events import ReasoningDelta, TextDelta
-from ..failures import error_in_reply
-from ..items import Citation, HostedToolCall, Message, Opaque, OpaqueItem, OutputItem, Reasoning
+from ..failures import error_as_finish, error_in_reply
+from ..items import Message, Opaque, OpaqueItem, OutputItem, Reasoning
 from ..signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
-
-Raw: TypeAlias = dict[str, Any]
+from . import blocks
+from .blocks import Block
 
 
 class _Delta(Struct, gc=False):
@@ -49,16 +49,6 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
-class _Block(Struct):
-    kind: str
-    label: int
-    raw: Raw
-    pieces: list[str] = field(default_factory=list)
-    more: dict[str, list[Any]] = field(default_factory=dict)  # Other fields that stream.
-    stopped: bool = False
-    item: OutputItem | None = None  # Hosted work or an unknown block, once it is whole.
-
-
 _BODY_PARSER = msgspec.json.Decoder(_Message)
 _ANY_PARSER = msgspec.json.Decoder()
 _REASONS: dict[str | None, Literal["stop", "length", "refusal", "pause"]] = {
@@ -83,8 +73,8 @@ class MessagesDecoder(Decoder[_Event]):
     def __init__(self, origin: str, prefix_digest: Callable[[], str]) -> None:
         super().__init__(origin)
         self._prefix_digest = prefix_digest
-        self._blocks: list[_Block] = []
-        self._by_index: dict[int | None, _Block] = {}
+        self._blocks: list[Block] = []
+        self._by_index: dict[int | None, Block] = {}
         self._started = False
         self._stop_reason: str | None = None
         self._explanation: str | None = None
@@ -129,17 +119,18 @@ class MessagesDecoder(Decoder[_Event]):
 
     def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
         output: list[OutputItem | CallSlot | BrokenCall] = []
-        for kind, blocks in groupby(self._blocks, lambda block: block.kind):
+        for kind, run in groupby(self._blocks, lambda block: block.kind):
             if kind != "text":
-                output += filter(None, map(self._item, blocks))
-            elif (message := self._message(list(blocks))).content:
+                output += filter(None, map(self._item, run))
+            elif (message := blocks.message(list(run), self.origin)).content:
                 output.append(message)
         if self._explanation:
             output.append(Message("assistant", self._explanation, refusal=True))
         return output
 
     def end(self) -> End:
-        return End(self.output(), _REASONS.get(self._stop_reason, "stop"), self._stop_reason)
+        reason = _REASONS.get(self._stop_reason, "stop")
+        return End(self.output(), reason, self._stop_reason, input_excludes_cache=True)
 
     def _on_message(self, message: _Message) -> None:
         if self._started and self._blocks:
@@ -152,10 +143,10 @@ class MessagesDecoder(Decoder[_Event]):
             self._stop(self._open(raw))
         self._on_stop_reason(message, message.usage)
 
-    def _open(self, raw: Raw | None) -> _Block:
+    def _open(self, raw: Raw | None) -> Block:
         if raw is None or not isinstance(kind := raw.get("type"), str):
             raise malformed("a content block has no type")
-        block = _Block(kind, len(self._blocks), raw)
+        block = Block(kind, len(self._blocks), raw)
         self._blocks.append(block)
         if kind == "tool_use":
             self.has_calls = True
@@ -201,7 +192,7 @@ class MessagesDecoder(Decoder[_Event]):
         else:
             self._on_other_delta(block, delta, data)
 
-    def _on_other_delta(self, block: _Block | None, delta: _Delta, data: bytes) -> None:
+    def _on_other_delta(self, block: Block | None, delta: _Delta, data: bytes) -> None:
         if delta.type is None and (delta.text or delta.thinking or delta.partial_json):
             raise malformed("a delta with output has no type")
         if block is None:
@@ -217,7 +208,7 @@ class MessagesDecoder(Decoder[_Event]):
                 if key != "type" and isinstance(value, str):
                     block.more.setdefault(key, []).append(value)
 
-    def _stop(self, block: _Block) -> None:
+    def _stop(self, block: Block) -> None:
         if block.stopped:
             return
         block.stopped = True
@@ -233,7 +224,7 @@ class MessagesDecoder(Decoder[_Event]):
             except NotJSONError:  # The limit cut it, so it was never run.
                 return
         if block.kind.endswith(("_tool_use", "_tool_result")):
-            block.item = _hosted(raw, Opaque(self.origin, raw))
+            block.item = blocks.hosted(raw, Opaque(self.origin, raw))
             self.events.append(block.item)
         else:
             block.item = OpaqueItem(block.kind, Opaque(self.origin, raw))
@@ -244,7 +235,7 @@ class MessagesDecoder(Decoder[_Event]):
         if reason and (self._stop_reason not in _REASONS or reason == "refusal"):
             self._stop_reason = reason
         if reason in _FAILURES:
-            raise error_in_reply({"code": reason, "message": f"the reply ended with {reason!r}"})
+            raise error_as_finish(reason)
         if reason == "schema_enforcement_failed":
             raw = "".join(
                 [p for block in self._blocks if block.kind == "text" for p in block.pieces]
@@ -259,7 +250,6 @@ class MessagesDecoder(Decoder[_Event]):
                 cached=usage.get("cache_read_input_tokens"),
                 cache_write=usage.get("cache_creation_input_tokens"),
                 reasoning=member(usage.get("output_tokens_details"), "thinking_tokens"),
-                input_excludes_cache=True,
             )
             self.reports.append(report)
 
@@ -273,7 +263,7 @@ class MessagesDecoder(Decoder[_Event]):
                 self.events.append(CallFragment(block.label, text))
         self.whole = self.closed = True
 
-    def _item(self, block: _Block) -> OutputItem | CallSlot | None:
+    def _item(self, block: Block) -> OutputItem | CallSlot | None:
         raw = block.raw
         if block.kind == "tool_use":
             # Input that came as an object is valid JSON even when the limit cut it.
@@ -289,34 +279,5 @@ class MessagesDecoder(Decoder[_Event]):
             raw = {"type": "thinking", "thinking": text, "signature": signature}
         return Reasoning(text, Opaque(self.origin, raw, self._prefix_digest()))
 
-    def _last(self) -> _Block:
+    def _last(self) -> Block:
         return next(b for b in reversed(self._blocks) if b.pieces or b.kind != "text")
-
-    def _message(self, blocks: list[_Block]) -> Message:
-        """A cited answer is many small blocks, which are one message."""
-        texts = ["".join(block.pieces) for block in blocks]
-        citations, start = [], 0
-        for block, text in zip(blocks, texts, strict=True):
-            given = block.raw.get("citations")
-            for source in *(given if type(given) is list else ()), *block.more.get("citations", ()):
-                if isinstance(source, dict):
-                    url = text_or_none(source.get("url"))
-                    title = text_or_none(source.get("title") or source.get("document_title"))
-                    opaque = Opaque(self.origin, source)
-                    citations.append(Citation(start, start + len(text), url, title, opaque))
-            start += len(text)
-        return Message("assistant", "".join(texts), tuple(citations))
-
-
-def _hosted(raw: Raw, opaque: Opaque) -> HostedToolCall:
-    """The request for hosted work and its result are two blocks, which share an id."""
-    if raw["type"].endswith("_tool_use"):
-        work_id, name = text_or_none(raw.get("id")), text_or_none(raw.get("name"))
-        return HostedToolCall(work_id or "", name or "", "started", raw.get("input"), opaque=opaque)
-    failed = raw.get("is_error") or member(raw.get("content"), "error_code")
-    return HostedToolCall(
-        text_or_none(raw.get("tool_use_id")) or "",
-        raw["type"].removesuffix("_tool_result"),
-        "failed" if failed else "completed",
-        opaque=opaque,
-    )

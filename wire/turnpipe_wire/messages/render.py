@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..decoder import Raw
 from ..items import ToolCall
 from ..script import Frame, Reply, frame
-from .decode import Raw
 
 # For each kind of block: its delta's type and key, and the fields that are empty at its start.
 _STREAMS: dict[str, tuple[str, str, Raw]] = {

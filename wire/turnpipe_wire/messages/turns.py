@@ -5,28 +5,42 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from ..codec import Body, Target
+from ..decoder import member
 from ..errors import RequestError
-from ..items import CustomToolCall, Item, Message, Opaque, Part, Reasoning, ToolCall, ToolResult
+from ..items import CustomToolCall, Item, Message, Part, Reasoning, ToolCall, ToolResult
 from ..jsonio import encode as to_json
 from ..media import File
 
 _THINKING = ("thinking", "redacted_thinking")
 
 
+# Most of a long history is these two, and a Struct is cheaper than a dict to build and to encode.
+class _Turn(Struct):
+    role: str
+    content: list[Any]
+
+
+class _Text(Struct, tag="text", gc=False):
+    text: str
+
+
 class Turns:
     def __init__(self, target: Target, preamble: object) -> None:
         self._target = target
         self._preamble = preamble
-        self._messages: list[Body] = []
+        self._messages: list[_Turn] = []
         self._hash: Any = None
         self._hashed = 0
         self._has_own_blocks = False  # The last message holds thinking or hosted work.
 
-    def build(self, history: Sequence[Item]) -> list[Body]:
+    def build(self, history: Sequence[Item]) -> list[_Turn]:
         messages = self._messages
-        blocks: list[Body] = []
-        new: list[Body]
+        blocks: list[Any] = []
+        new: list[Any]
         role = None
         item: Any
         for item in history:
@@ -38,7 +52,7 @@ class Turns:
                 if speaker != "user" and speaker != "assistant":
                     continue
                 if type(text := item.content) is str and not item.citations:
-                    new = [{"type": "text", "text": text}] if text and not text.isspace() else []
+                    new = [_Text(text)] if text and not text.isspace() else []
                 else:
                     new = self._message_blocks(item)
             elif kind is ToolResult:
@@ -46,19 +60,19 @@ class Turns:
             elif kind is ToolCall or kind is CustomToolCall:
                 arguments = item.arguments
                 new = [{"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}]
-                if item.opaque and self._is_own(item.opaque):
+                if item.opaque and self._target.issued(item.opaque):
                     new[0] |= item.opaque.data
             else:
                 new = self._own_blocks(item)
             if not new:
                 continue
             if speaker != role and self._has_own_blocks and self._end_turn(paused=False):
-                role, blocks = (messages[-1].values()) if messages else (None, [])
+                role, blocks = astuple(messages[-1]) if messages else (None, [])
             if speaker == role:
                 blocks += new
             else:
                 role, blocks = speaker, new
-                messages.append({"role": role, "content": blocks})
+                messages.append(_Turn(role, blocks))
             if kind is not Message and kind is not ToolResult and kind is not ToolCall:
                 self._has_own_blocks = True
         if self._has_own_blocks:
@@ -75,7 +89,7 @@ class Turns:
         if self._hash is None:
             self._hash = hashlib.sha256(to_json(self._preamble))
         messages = self._messages
-        end = len(messages) - (bool(messages) and messages[-1]["role"] == "assistant")
+        end = len(messages) - (bool(messages) and messages[-1].role == "assistant")
         for message in messages[self._hashed : max(end - 1, 0)]:
             self._hash.update(to_json(message))
         self._hashed = max(self._hashed, end - 1)
@@ -85,12 +99,9 @@ class Turns:
         digest: str = with_last.hexdigest()[:32]
         return digest
 
-    def _is_own(self, opaque: Opaque | None) -> bool:
-        return opaque is not None and opaque.origin == self._target.origin
-
     def _own_blocks(self, item: Any) -> list[Body]:
         opaque = item.opaque
-        if not self._is_own(opaque):
+        if not self._target.issued(opaque):
             return []
         if type(item) is Reasoning and (
             self._target.profile.replay_reasoning == "never"
@@ -102,20 +113,22 @@ class Turns:
     def _end_turn(self, paused: bool) -> bool:
         """Take out what an unfinished turn left dangling. True if that leaves no turn at all."""
         self._has_own_blocks = False
-        blocks = self._messages[-1]["content"]
-        if not paused and all(block.get("type") != "tool_use" for block in blocks):
-            answered = [block.get("tool_use_id") for block in blocks]
+        blocks = self._messages[-1].content
+        if not paused and all(member(block, "type") != "tool_use" for block in blocks):
+            answered = [member(block, "tool_use_id") for block in blocks]
             blocks[:] = [
-                b for b in blocks if b.get("type") != "server_tool_use" or b.get("id") in answered
+                b
+                for b in blocks
+                if member(b, "type") != "server_tool_use" or b.get("id") in answered
             ]
-        while blocks and blocks[-1].get("type") in _THINKING:
+        while blocks and member(blocks[-1], "type") in _THINKING:
             blocks.pop()
         if not blocks:
             self._messages.pop()
         return not blocks
 
     def _message_blocks(self, message: Message) -> list[Body]:
-        cited = [c for c in message.citations if self._is_own(c.opaque)]
+        cited = [c for c in message.citations if self._target.issued(c.opaque)]
         if not cited:
             return _blocks([message.content] if type(message.content) is str else message.content)
         # A citation covers a whole block, so the text is split where it was joined.

@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..decoder import Decoder, malformed, member, text_or_none
+from ..decoder import Decoder, Raw, malformed, member, text_or_none
 from ..events import ReasoningDelta, TextDelta
 from ..failures import error_in_reply
 from ..items import Opaque, OpaqueItem, OutputItem, Reasoning
 from ..signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
 from . import items
-from .items import CALLS, HOSTED, Raw
+from .items import CALLS, HOSTED
 from .slots import Slot, Slots
 
 
@@ -139,7 +139,7 @@ class ResponsesDecoder(Decoder[_Event]):
         return output
 
     def end(self) -> End:
-        refused = any(slot.refusal for slot in self._slots.ordered)
+        refused = [slot for slot in self._slots.ordered if slot.refusal]
         return End(self.output(), "refusal" if refused else self._reason, self._raw_finish)
 
     def _on_delta(self, kind: str, event: _Event) -> None:
@@ -263,10 +263,10 @@ class ResponsesDecoder(Decoder[_Event]):
     def _merge(self, final_items: list[Raw]) -> None:
         """Take from the terminal event what the stream left out, and its order if it has all."""
         slots = self._slots
-        matches = slots.match(final_items) if slots.ordered else [None] * len(final_items)
+        matches = slots.match(final_items) if slots.ordered else None
         in_order = []
-        for match, item in zip(matches, final_items, strict=True):
-            slot = match or self._open(item["type"], None, item)
+        for position, item in enumerate(final_items):
+            slot = (matches and matches[position]) or self._open(item["type"], None, item)
             if not slot.done or not (slot.pieces or slot.streamed or slot.hosted):
                 # What the done event had, such as encrypted state, stands.
                 self._close(slot, item | items.picked(slot.item, *slot.item) if slot.done else item)

@@ -1,14 +1,12 @@
 """Responses output items, as turnpipe's."""
 
 from binascii import a2b_base64
-from typing import Any, TypeAlias
+from typing import Any
 
-from ..decoder import malformed, member, text_or_none
+from ..decoder import Raw, malformed, member, text_or_none
 from ..items import Citation, HostedToolCall, Message, Opaque
 from ..media import Image, sniff
 from ..openai_shared import citation
-
-Raw: TypeAlias = dict[str, Any]
 
 CALLS = ("function_call", "custom_tool_call")
 HOSTED = (
@@ -23,24 +21,30 @@ _TEXT = ("output_text", "text", None)
 _THOUGHT = ("reasoning_text", "summary_text", *_TEXT)
 
 
-def _part_text(parts: Any, kinds: tuple[str | None, ...], key: str = "text") -> str:
+def _texts(parts: Any, kinds: tuple[str | None, ...]) -> tuple[str, str]:
+    """The text in the parts of these kinds, and the words of any refusal among them."""
     if not parts or isinstance(parts, str):
-        return parts or "" if key == "text" else ""
+        return parts or "", ""
+    texts, refusals = [], []
     try:
-        texts = [part.get(key) for part in parts if part.get("type") in kinds]
-        return "".join([text for text in texts if text is not None])
+        for part in parts:
+            kind = part.get("type")
+            if kind in kinds and (text := part.get("text")) is not None:
+                texts.append(text)
+            if kind in ("refusal", None) and (refusal := part.get("refusal")) is not None:
+                refusals.append(refusal)
+        return "".join(texts), "".join(refusals)
     except (TypeError, AttributeError):
         raise malformed("an item's content is not a list of text parts") from None
 
 
 def message_texts(item: Raw) -> tuple[str, str]:
     """Its text and its refusal."""
-    content = item.get("content")
-    return _part_text(content, _TEXT), _part_text(content, ("refusal", None), "refusal")
+    return _texts(item.get("content"), _TEXT)
 
 
 def reasoning_text(item: Raw, streamed_as: str | None) -> str:
-    content, summary = (_part_text(item.get(key), _THOUGHT) for key in ("content", "summary"))
+    content, summary = (_texts(item.get(key), _THOUGHT)[0] for key in ("content", "summary"))
     return summary or content if "summary" in (streamed_as or "") else content or summary
 
 

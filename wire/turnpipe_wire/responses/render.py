@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..decoder import Raw
 from ..items import ToolCall
 from ..script import Frame, Reply, arguments_text, frame
-from .items import Raw
 
 _ID = "scripted" + "0" * 42
 # For each kind of item: what streams in it, and the fields that are empty when it is announced.

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ..decoder import Raw
 from ..items import HostedToolCall
-from .items import CALLS, Raw
+from .items import CALLS
 
 
 class Slot(Struct, eq=False):
@@ -44,12 +45,12 @@ class Slots:
 
     def find(self, kind: str, index: int | None, name: str | None) -> Slot | None:
         """The best match: by both, by the index, by the name, or else the latest of its kind."""
-        get = self._by_key.get
-        if slot := get((kind, index, name)) or get((kind, index, None)):
+        known = self._by_key
+        if slot := known.get((kind, index, name)) or known.get((kind, index, None)):
             return slot
-        if name and (slot := get((kind, None, name))):
+        if name and (slot := known.get((kind, None, name))):
             return slot
-        latest = get((kind, None, None))
+        latest = known.get((kind, None, None))
         return latest if latest and latest.index is None and not latest.done else None
 
     def for_item(self, index: int | None, item: Raw, done: bool) -> Slot | None:
