@@ -16,7 +16,7 @@ def check(client, got, kind, count):
 
 
 async def streams(connect, kind, count, mode, concurrent, repeat=1):
-    """CPU microseconds for each delta."""
+    """CPU microseconds for each delta. Paced streams are timed once all of them have begun."""
     client = connect(f"{kind}-{count}-{mode}")
     outputs = []
 
@@ -26,14 +26,19 @@ async def streams(connect, kind, count, mode, concurrent, repeat=1):
             outputs.append(pieces := [])
             await client.stream(pieces.append)
 
-    start = time.process_time()
+    start, untimed = time.process_time(), 0
     async with anyio.create_task_group() as group:
         for n in range(concurrent):
             group.start_soon(one, n * PACE / concurrent)
+        if mode == "paced":  # Or a client that keeps idle connections briefly pays for handshakes.
+            while len(outputs) < concurrent or not all(outputs):
+                await anyio.sleep(PACE)
+            untimed = sum(bool(piece) for pieces in outputs for piece in pieces)
+            start = time.process_time()
     spent = time.process_time() - start
     for pieces in outputs:
         check(client, "".join(pieces), kind, count)
-    return spent * 1e6 / (len(outputs) * len(deltas(kind, count)))
+    return spent * 1e6 / (len(outputs) * len(deltas(kind, count)) - untimed)
 
 
 async def calls(connect, large, seconds=0.25):

@@ -1,16 +1,34 @@
-"""CPU milliseconds to stream a 200 KB tool argument and have it parsed at every delta."""
+"""CPU milliseconds to have a 200 KB tool argument parsed at every delta, alone and as a stream."""
 
 import asyncio
 import json
 import time
+
+import jiter
 
 import turnpipe as tp
 from clients import bodies
 from clients.sdk import sdk_client
 from workload import MODELS, PROMPT, deltas
 
-WORDS = 44_000
-EXPECTED = json.loads("".join(deltas("arguments", WORDS)))
+WORDS = {"arguments": 46_000, "records": 27_000}
+
+
+def turnpipe_parser(fragments):
+    parser = tp.PartialJSON()
+    for fragment in fragments:
+        parser.feed(fragment)
+        value = parser.value
+    return value
+
+
+def sdk_parser(fragments):
+    """What both SDKs do at each delta."""
+    text = b""
+    for fragment in fragments:
+        text += fragment.encode()
+        value = jiter.from_json(text, partial_mode=True)
+    return value
 
 
 async def with_turnpipe(api, url):
@@ -40,15 +58,18 @@ async def with_sdk(api, url):
         return value, time.process_time() - start
 
 
-def measure(api, port):
-    clients = {"turnpipe": with_turnpipe}
+def measure(api, port, kind):
+    """(row, client, milliseconds)"""
+    clients = {"turnpipe": (turnpipe_parser, with_turnpipe)}
     if api != "responses":  # There the SDK parses nothing until the end.
-        clients["sdk_aiohttp"] = with_sdk
-    results = {}
-    for name, client in clients.items():
-        value, seconds = asyncio.run(
-            client(api, f"http://127.0.0.1:{port}/arguments-{WORDS}-burst/v1")
-        )
-        assert value == EXPECTED, name
-        results[name] = seconds * 1e3
-    return results
+        clients["sdk_aiohttp"] = sdk_parser, with_sdk
+    fragments = deltas(kind, WORDS[kind])
+    expected = json.loads("".join(fragments))
+    for name, (parse, stream) in clients.items():
+        start = time.process_time()
+        parsed = parse(fragments)
+        yield f"parser {kind}", name, (time.process_time() - start) * 1e3
+        url = f"http://127.0.0.1:{port}/{kind}-{WORDS[kind]}-burst/v1"
+        streamed, seconds = asyncio.run(stream(api, url))
+        assert parsed == streamed == expected, name
+        yield f"stream {kind}", name, seconds * 1e3

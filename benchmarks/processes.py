@@ -4,8 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+
+import trustme
 
 HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0))
@@ -31,9 +34,21 @@ def serving(*certificate):
             server.kill()
 
 
+@contextmanager
+def serving_tls():
+    """With a certificate from an authority that this process and its children then trust."""
+    with tempfile.TemporaryDirectory() as folder:
+        authority, own = trustme.CA(), f"{folder}/server.pem"
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+        os.environ["SSL_CERT_FILE"] = f"{folder}/authority.pem"
+        authority.cert_pem.write_to_path(os.environ["SSL_CERT_FILE"])
+        with serving(own) as port:
+            yield port
+
+
 class Worker:
-    def __init__(self, name, port):
-        self.name, self.process = name, spawn("worker.py", name, port)
+    def __init__(self, name, port, scheme="http"):
+        self.name, self.process = name, spawn("worker.py", name, f"{scheme}://127.0.0.1:{port}")
 
     def run(self, job, api, **options):
         print(json.dumps([job, api, options]), file=self.process.stdin, flush=True)

@@ -12,10 +12,12 @@ PEERS = {
 # Each row's label, and its goal as a ratio to the best peer.
 ROWS = {
     "paced": ("50 paced streams, CPU µs/event", 2.5),
+    "paced tls": ("The same over TLS", 2.5),
     "burst text": ("Burst of text, CPU µs/event", 3),
     "burst reasoning": ("Burst of reasoning, CPU µs/event", 3),
     "burst arguments": ("Burst of arguments, CPU µs/event", 3),
     "small call": ("Small call, CPU µs", 2.5),
+    "small call tls": ("The same over TLS", 2.5),
     "large call": ("201 turns and 40 tools, CPU µs", 2.5),
     **{
         f"{name} {p} at {streams}": (f"{label}, {streams} open, {p}, ms over the floor", 2)
@@ -26,7 +28,11 @@ ROWS = {
     "capacity": ("Streams that one core holds", 2.5),
     "start": ("Start to first answer, ms", 1),
     "memory": ("KiB per open stream", 1),
-    "partial": ("Partial parsing of 200 KB, CPU ms", 20),
+    "memory tls": ("The same over TLS", 1),
+    "parser arguments": ("Partial parsing of a 200 KB string, CPU ms", 20),
+    "stream arguments": ("The same with the reading of its stream", 20),
+    "parser records": ("Partial parsing of 200 KB of records, CPU ms", 20),
+    "stream records": ("The same with the reading of its stream", 20),
 }
 
 

@@ -11,11 +11,12 @@ import sysconfig
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from statistics import median
 
 import report
-from processes import HERE, Worker, serving, spawn
+from processes import HERE, Worker, serving, serving_tls, spawn
 from workload import APIS, deltas
 
 CLIENTS = ("floor", "turnpipe", "sdk", "sdk_aiohttp", "lm15", "pydantic_ai", "litellm")
@@ -31,6 +32,7 @@ CPU_JOBS = {
     "small call": ("calls", {"large": False}),
     "large call": ("calls", {"large": True}),
 }
+CPU_JOBS |= {f"{row} tls": CPU_JOBS[row] for row in ("paced", "small call")}
 LATENCY_JOBS = {
     1: {"concurrent": 1, "count": 2, "repeat": 50, "ramp": 0},
     500: {"concurrent": 500, "count": 40, "repeat": 2, "ramp": 0.8},
@@ -38,19 +40,23 @@ LATENCY_JOBS = {
 
 
 class Run:
-    def __init__(self, port, clients, apis, rounds):
-        self.port, self.clients, self.apis, self.rounds = port, clients, apis, rounds
+    def __init__(self, port, tls_port, clients, apis, rounds):
+        self.port, self.tls_port = port, tls_port
+        self.clients, self.apis, self.rounds = clients, apis, rounds
         self.samples = defaultdict(list)
 
     def record(self, row, api, client, value):
         self.samples[row, api, client].append(value)
         print(f"{row:24} {api:17} {client:12} {value:10.2f}", file=sys.stderr, flush=True)
 
-    def interleaved(self, job, options):
+    def worker(self, client, tls=False):
+        return Worker(client, self.tls_port, "https") if tls else Worker(client, self.port)
+
+    def interleaved(self, job, options, tls=False):
         """(api, client, result), with every client once in each round, after a warm-up."""
         warm_up = {"repeat": 1} if "repeat" in options else {}
         with ExitStack() as stack:
-            workers = [stack.enter_context(Worker(name, self.port)) for name in self.clients]
+            workers = [stack.enter_context(self.worker(name, tls)) for name in self.clients]
             for api in self.apis:
                 for worker in workers:
                     worker.run(job, api, **options | warm_up)
@@ -60,7 +66,7 @@ class Run:
 
     def cpu(self):
         for row, (job, options) in CPU_JOBS.items():
-            for api, client, value in self.interleaved(job, options):
+            for api, client, value in self.interleaved(job, options, row.endswith("tls")):
                 self.record(row, api, client, value)
 
     def latency(self):
@@ -73,21 +79,19 @@ class Run:
     def capacity(self):
         for api in self.apis:
             for client in self.clients:
-                with Worker(client, self.port) as worker:
+                with self.worker(client) as worker:
                     self.record("capacity", api, client, _most_streams(worker, api))
 
     def memory(self):
-        for api in self.apis:
-            for client in set(self.clients) - {"floor"}:
-                with Worker(client, self.port) as worker:
-                    try:
-                        self.record(
-                            "memory", api, client, worker.run("memory", api, concurrent=2000)
-                        )
-                    except RuntimeError as error:
-                        if client == "turnpipe" or "TimeoutError" not in str(error):
-                            raise
-                        print(f"{client} did not open 2,000 streams on {api}", file=sys.stderr)
+        clients = [name for name in self.clients if name != "floor"]
+        for row, api, client in product(("memory", "memory tls"), self.apis, clients):
+            with self.worker(client, row.endswith("tls")) as worker:
+                try:
+                    self.record(row, api, client, worker.run("memory", api, concurrent=2000))
+                except RuntimeError as error:
+                    if client == "turnpipe" or "TimeoutError" not in str(error):
+                        raise
+                    print(f"{client} did not open 2,000 streams on {api}", file=sys.stderr)
 
     def start(self):
         url = f"http://127.0.0.1:{self.port}/text-20-burst/v1"
@@ -104,9 +108,9 @@ class Run:
         import partial_parsing
 
         for api in self.apis:
-            for _ in range(self.rounds):
-                for client, value in partial_parsing.measure(api, self.port).items():
-                    self.record("partial", api, client, value)
+            for kind in [*["arguments"] * self.rounds, "records"]:  # That takes the SDKs a minute.
+                for row, client, value in partial_parsing.measure(api, self.port, kind):
+                    self.record(row, api, client, value)
 
 
 def _most_streams(worker, api):
@@ -135,21 +139,21 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=HERE / "results")
     arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
 
     for folder in (
         sysconfig.get_path("purelib"),
         *(HERE.parent / n for n in ("pipeline", "stages", "wire")),
     ):
         compileall.compile_dir(folder, quiet=2, workers=0)
-    with serving() as port:
-        run = Run(port, arguments.clients, arguments.apis, arguments.rounds)
+    with serving() as port, serving_tls() as tls_port:
+        run = Run(port, tls_port, arguments.clients, arguments.apis, arguments.rounds)
         for part in arguments.only:
             getattr(run, part)()
     medians = {key: median(values) for key, values in run.samples.items()}
-    arguments.out.mkdir(exist_ok=True)
     (arguments.out / "samples.json").write_text(json.dumps(list(run.samples.items())))
     (arguments.out / "table.md").write_text(table := report.table(medians))
-    if "cpu" in arguments.only:
+    if "cpu" in arguments.only and report.PEERS.keys() & arguments.clients:
         report.chart(medians, arguments.out / "chart.png")
     print(table)
 

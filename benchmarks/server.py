@@ -15,7 +15,7 @@ from functools import cache
 
 import turnpipe as tp
 from turnpipe_wire.script import Reply, renderer_for
-from workload import MODELS, PACE, STAMP, deltas
+from workload import ARGUMENT_KINDS, MODELS, PACE, STAMP, deltas
 
 # A provider sends about this many headers, and every client has to read them.
 HEADERS = (
@@ -36,7 +36,7 @@ def rendered(api, kind, count, streaming):
     """The reply as writes: each but the last ends with one delta."""
     pieces = deltas(kind, count)
     usage = tp.Usage(20, len(pieces))
-    if kind == "arguments":
+    if kind in ARGUMENT_KINDS:
         call = tp.ToolCall("call_1", "tool_0", json.loads("".join(pieces)))
         reply = Reply(calls=[call], fragment_size=5, usage=usage)
     else:

@@ -10,18 +10,16 @@ import os
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import anyio
 import httpx
-import trustme
 
 import turnpipe as tp
 from clients.turnpipe import Client, large_request
 from jobs import check, streams
-from processes import HERE, serving
+from processes import HERE, serving, serving_tls
 from workload import APIS, PROMPT, deltas
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -39,6 +37,10 @@ def cpu_ms(function, *arguments):
 
 def connector(origin, api="responses", **options):
     return lambda scenario: Client(api, f"{origin}/{scenario}/v1", **options)
+
+
+def over_httpx(origin):
+    return lambda scenario: connector(origin, transport=httpx.AsyncHTTPTransport())(scenario)
 
 
 def streamed(connect, kind="text", backend="asyncio"):
@@ -163,6 +165,8 @@ def main(origin, tls_origin):
     row("Default", 10_000, "deltas", *streamed(connector(origin)))
     row("TLS", 10_000, "deltas", *streamed(connector(tls_origin)))
     row("Trio", 10_000, "deltas", *streamed(connector(origin), backend="trio"))
+    row("Trio with TLS", 10_000, "deltas", *streamed(connector(tls_origin), backend="trio"))
+    row("An httpx `transport=`", 10_000, "deltas", *streamed(over_httpx(origin)))
     row("Five stages", 10_000, "deltas", *streamed(connector(origin, stages=stages)))
     row("`BlockingLLM`", 10_000, "deltas", blocking(origin))
     row("`turnpipe ask`, with its start", 10_000, "deltas", command_line(origin))
@@ -189,12 +193,5 @@ def main(origin, tls_origin):
         row(name, 10_000, "deltas", *streamed(connector(origin)))
 
 
-with tempfile.TemporaryDirectory() as folder:
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(f"{folder}/ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
-        f"{folder}/s.pem"
-    )
-    os.environ["SSL_CERT_FILE"] = f"{folder}/ca.pem"
-    with serving() as port, serving(f"{folder}/s.pem") as tls_port:
-        main(f"http://127.0.0.1:{port}", f"https://127.0.0.1:{tls_port}")
+with serving() as port, serving_tls() as tls_port:
+    main(f"http://127.0.0.1:{port}", f"https://127.0.0.1:{tls_port}")

@@ -13,14 +13,14 @@ import traceback
 import jobs
 
 
-async def main(name, port):
+async def main(name, origin):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     results, sys.stdout = sys.stdout, sys.stderr
     module = importlib.import_module(f"clients.{name}")
 
     @functools.cache
     def connect(api, scenario):
-        return module.Client(api, f"http://127.0.0.1:{port}/{scenario}/v1")
+        return module.Client(api, f"{origin}/{scenario}/v1")
 
     while line := await asyncio.to_thread(sys.stdin.readline):
         job, api, options = json.loads(line)

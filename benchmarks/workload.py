@@ -5,6 +5,7 @@ import json
 APIS = ("responses", "chat_completions", "messages")
 MODELS = {"responses": "gpt-4.1", "chat_completions": "gpt-4.1", "messages": "claude-sonnet-4-6"}
 PROMPT = "Tell me about the weather."
+ARGUMENT_KINDS = ("arguments", "records")  # One long string, and many small objects.
 PACE = 0.02
 STAMP = "#" * 16  # The server replaces it with the time of sending, in microseconds.
 
@@ -15,9 +16,13 @@ def deltas(kind, count):
     if kind == "stamped":
         return [STAMP] * count
     words = [_WORDS[n % len(_WORDS)] for n in range(count)]
-    if kind != "arguments":
+    if kind not in ARGUMENT_KINDS:
         return words
-    text = json.dumps({"text": "".join(words)}, ensure_ascii=False, separators=(",", ":"))
+    value = {"text": "".join(words)}
+    if kind == "records":
+        lines = ["".join(words[n : n + 11]) for n in range(0, count, 11)]
+        value = {"edits": [{"line": n, "text": t, "ok": True} for n, t in enumerate(lines)]}
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return [text[start : start + 5] for start in range(0, len(text), 5)]
 
 

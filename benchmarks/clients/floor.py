@@ -1,7 +1,8 @@
-"""A bare socket read: what the kernel and the event loop cost any client."""
+"""A bare socket read: what the kernel, the event loop and its TLS layer cost a client."""
 
 import asyncio
 import re
+import ssl
 from urllib.parse import urlsplit
 
 _STAMP = re.compile(rb'(?:"delta"|"content"|text_delta","text"):"(\d{16})"')
@@ -17,6 +18,7 @@ class Client:
             f"POST {url.path}/{api.replace('_', '/')} HTTP/1.1\r\ncontent-length: %d\r\n\r\n"
         )
         self.buffer = memoryview(bytearray(1 << 16))
+        self.tls = ssl.create_default_context() if url.scheme == "https" else None
         self.stamped = "stamped" in url.path
 
     async def stream(self, on_delta):
@@ -28,7 +30,9 @@ class Client:
     async def exchange(self, body, ending, on_delta):
         loop = asyncio.get_running_loop()
         if not self.idle:
-            connection = await loop.create_connection(lambda: _Reader(self), "127.0.0.1", self.port)
+            connection = await loop.create_connection(
+                lambda: _Reader(self), "127.0.0.1", self.port, ssl=self.tls
+            )
             self.idle.append(connection)
         transport, reader = self.idle.pop()
         reader.ending, reader.on_delta, reader.done = ending, on_delta, loop.create_future()
@@ -49,5 +53,7 @@ class _Reader(asyncio.BufferedProtocol):
         if self.client.stamped:
             for match in _STAMP.finditer(data):
                 self.on_delta(match[1])
+        elif self.on_delta:
+            self.on_delta("a read")
         if data[-len(self.ending) :] == self.ending and not self.done.done():
             self.done.set_result(None)
