@@ -20,7 +20,7 @@ import turnpipe as tp
 from clients.turnpipe import Client, large_request
 from jobs import check, streams
 from processes import HERE, serving, serving_tls
-from workload import APIS, PROMPT, deltas
+from workload import APIS, PROMPT, deltas, tools
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -77,17 +77,22 @@ def command_line(origin, *flags):
     return lambda count: min(run(count) for _ in range(3))
 
 
-def sending(origin, api, make_request):
-    async def run(request):
-        async with tp.LLM(api=api, base_url=f"{origin}/text-20-burst/v1") as llm:
-            times = []
-            for _ in range(5):
-                start = time.process_time()
-                assert (await llm.invoke(request)).text
-                times.append(time.process_time() - start)
-        return min(times) * 1e3
+async def best_call_ms(origin, api, call):
+    async with tp.LLM(api=api, base_url=f"{origin}/text-20-burst/v1") as llm:
+        times = []
+        for _ in range(5):
+            start = time.process_time()
+            assert (await call(llm)).text
+            times.append(time.process_time() - start)
+    return min(times) * 1e3
 
-    return lambda size: asyncio.run(run(make_request(size)))
+
+def sending(origin, api, make_request):
+    def measure(size):
+        request = make_request(size)
+        return asyncio.run(best_call_ms(origin, api, lambda llm: llm.invoke(request)))
+
+    return measure
 
 
 def with_thinking(origin, turns):
@@ -106,6 +111,29 @@ def with_thinking(origin, turns):
     reply = {"content": [thought, {"type": "text", "text": PROMPT * 5}]}
     fake = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
     return asyncio.run(grow())
+
+
+def running_tools(origin):
+    def make(number):
+        def read(path: str, limit: int = 80) -> str:
+            """Reads part of the project."""
+
+        read.__name__ = f"read_{number}"
+        return read
+
+    def measure(count):
+        functions = [make(number) for number in range(count)]
+
+        async def run(llm):
+            return (await tp.run_tools(llm, PROMPT, functions)).response
+
+        return asyncio.run(best_call_ms(origin, "responses", run))
+
+    return measure
+
+
+def strict_request(count):
+    return tp.LLMRequest(PROMPT, tools=[tp.Tool(*tool, strict=True) for tool in tools(count)])
 
 
 def image_request(megabytes):
@@ -181,6 +209,8 @@ def main(origin, tls_origin):
         row(f"A long history, `{api}`", 2000, "turns", history)
     thinking = sending(origin, "messages", lambda turns: with_thinking(origin, turns))
     row("A history with thinking in each turn, `messages`", 200, "turns", thinking)
+    row("Strict tools", 40, "tools", sending(origin, "responses", strict_request))
+    row("`run_tools`, after its first run", 40, "functions", running_tools(origin))
     row("An image coming in", 2, "MB", receiving_image)
     replies = cases()
     row(

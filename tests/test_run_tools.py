@@ -1,7 +1,10 @@
 import asyncio
 import datetime
+import gc
 import threading
+import weakref
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import msgspec
@@ -155,3 +158,36 @@ async def test_a_tool_whose_own_task_was_cancelled_is_an_error_result(anyio_back
 async def test_a_named_tuple_is_a_good_result():
     result = await result_of(PARIS, (WEATHER, lambda _: {"at": tp.ModelSettings("m", None)}))
     assert result.content == '{"at":["m",null]}'
+
+
+async def test_each_run_describes_and_calls_a_function_as_it_is_bound_then():
+    class Shop:
+        def __init__(self, stock):
+            self.stock = stock
+
+        def count(self, item: str, shelf: int = 0) -> int:
+            return self.stock + shelf
+
+    async def run(function):
+        llm = FakeLLM([tp.ToolCall("c", "count", {"item": "tea"}), "Done."])
+        await tp.run_tools(llm, "Hi", [function])
+        [tool] = llm.requests[0].tools
+        return tool.description, [*tool.parameters["properties"]], llm.requests[1].input[-1].content
+
+    assert await run(Shop(1).count) == ("", ["item", "shelf"], "1")
+    assert await run(Shop(2).count) == ("", ["item", "shelf"], "2")
+    assert await run(partial(Shop(1).count, shelf=4)) == ("", ["item"], "5")
+    assert await run(partial(Shop.count, Shop(3))) == ("", ["item", "shelf"], "3")
+    Shop.count.__doc__ = "Counts."
+    assert await run(Shop(1).count) == ("Counts.", ["item", "shelf"], "1")
+
+
+async def test_a_finished_run_does_not_keep_its_functions_alive():
+    def lookup(key: str) -> str:
+        return key
+
+    await tp.run_tools(FakeLLM(["Hi"]), "Hi", [lookup])
+    alive = weakref.ref(lookup)
+    del lookup
+    gc.collect()
+    assert alive() is None

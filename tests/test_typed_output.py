@@ -14,7 +14,7 @@ import pytest
 
 import turnpipe as tp
 from support import sent
-from turnpipe.testing import FakeLLM, Reply
+from turnpipe.testing import FakeLLM, Reply, ScriptedServer
 
 
 @dataclass
@@ -235,3 +235,14 @@ async def test_signatures_as_people_write_them():
     outcome = await tp.run_tools(FakeLLM([Reply(calls=calls), "Done."]), "Hi", [read])
     good, bad = outcome.history.input[3:5]
     assert good.content == '[".py",5,"text",true]' and bad.is_error
+
+
+async def test_a_schema_that_is_changed_between_calls_goes_out_changed():
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}}
+    with ScriptedServer(["{}", "{}"]) as server:
+        async with tp.LLM(base_url=server.base_url) as llm:
+            await llm.invoke(tp.LLMRequest("Hi", schema=schema))
+            schema["properties"]["b"] = {"type": "string"}
+            await llm.invoke(tp.LLMRequest("Hi", schema=schema))
+    sent = [request.body["text"]["format"]["schema"]["required"] for request in server.requests]
+    assert sent == [["a"], ["a", "b"]]

@@ -14,7 +14,7 @@ from turnpipe_stages.telemetry import active_providers
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.items import Call, Content, Part, ToolCall, ToolResult
 from turnpipe_wire.media import Media
-from turnpipe_wire.signature import Signature
+from turnpipe_wire.signature import Signature, signature_of
 from turnpipe_wire.surrogates import mend
 from turnpipe_wire.tools import CustomTool, Tool
 
@@ -37,7 +37,7 @@ class Toolbox:
             if isinstance(function, tuple):
                 tool, function = function
             elif callable(function):
-                signature = Signature(function)
+                signature = signature_of(function)
                 tool = Tool(signature.name, signature.description, signature.schema)
             else:
                 raise RequestError(f"{function!r} is neither a function nor a (Tool, handler) pair")

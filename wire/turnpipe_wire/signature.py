@@ -7,6 +7,7 @@ from enum import Enum
 from functools import partial
 from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_type_hints
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -81,6 +82,27 @@ class Signature:
         if meta:
             hint = Annotated[hint, msgspec.Meta(**meta)]
         return (name, hint) if default is parameter.empty else (name, hint, default)
+
+
+_known: WeakKeyDictionary[Any, dict[object, Signature]] = WeakKeyDictionary()
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    """Kept while the function lives, as reading one costs more than a whole model call's CPU.
+
+    Methods and partials are made anew for each run, so they go by the function inside them.
+    """
+    inner, bound = function, None
+    if isinstance(function, partial):
+        inner, bound = function.func, (len(function.args), *function.keywords)
+    plain = getattr(inner, "__func__", inner)
+    if not inspect.isfunction(plain):
+        return Signature(function)
+    forms = _known.setdefault(plain, {})
+    form = (plain is inner, bound, plain.__name__, inner.__doc__ or inspect.getdoc(inner))
+    if form not in forms:
+        forms[form] = Signature(function)
+    return forms[form]
 
 
 def _is_pydantic_field(value: object) -> bool:

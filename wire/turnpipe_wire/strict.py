@@ -3,10 +3,12 @@
 Constraints that it cannot enforce move into the description, where the model still reads them.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from .jsonio import encode
 from .schema import Schema, allows_null, inline_root, resolve
 
 _ALWAYS_KEPT = {"type", "title", "description", "enum", "const", "required"}
@@ -33,15 +35,8 @@ class NotStrictError(ValueError):
 
 
 def make_strict(schema: Schema, dialect: Dialect) -> Schema:
-    try:
-        root = inline_root(schema)
-        if root.get("type") != "object" or root.keys() & {"anyOf", "oneOf"}:
-            raise NotStrictError("its root is not one plain object")
-        if not dialect.recursion:
-            _refuse_cycles(root, root, [], set())
-        return _adapt(root, root, dialect)
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise NotStrictError(f"it is not a valid JSON Schema ({error!r})") from None
+    """The result is shared, so it must not be changed."""
+    return _strict_form(encode(schema), dialect)
 
 
 def strict_if_possible(schema: Schema, dialect: Dialect) -> tuple[Schema, bool]:
@@ -50,6 +45,20 @@ def strict_if_possible(schema: Schema, dialect: Dialect) -> tuple[Schema, bool]:
         return make_strict(schema, dialect), True
     except NotStrictError:
         return schema, False
+
+
+@lru_cache(maxsize=512)
+def _strict_form(schema_json: bytes, dialect: Dialect) -> Schema:
+    """Each turn of a conversation sends the same schemas again."""
+    try:
+        root = inline_root(msgspec.json.decode(schema_json))
+        if root.get("type") != "object" or root.keys() & {"anyOf", "oneOf"}:
+            raise NotStrictError("its root is not one plain object")
+        if not dialect.recursion:
+            _refuse_cycles(root, root, [], set())
+        return _adapt(root, root, dialect)
+    except (LookupError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
+        raise NotStrictError(f"it is not a valid JSON Schema ({error!r})") from None
 
 
 def _adapt(node: Any, root: Schema, dialect: Dialect) -> Schema:
