@@ -4,6 +4,7 @@ import contextlib
 import re
 import socket
 import socketserver
+import ssl
 import struct
 import threading
 
@@ -46,6 +47,28 @@ def read_request(sock):
 def reset(sock):
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     sock.close()
+
+
+class ManualTls:
+    """A server's TLS session whose records the test sends itself."""
+
+    def __init__(self, sock, context):
+        self._sock, self._incoming, self._outgoing = sock, ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+
+    def read_request(self):
+        request = b""
+        while not request.endswith(b"}"):
+            try:
+                request += self._session.read(9999)
+            except ssl.SSLWantReadError:
+                self._sock.sendall(self._outgoing.read())
+                if not self._incoming.write(self._sock.recv(9999)):
+                    raise EOFError from None
+
+    def encrypt(self, data):
+        self._session.write(data)
+        return self._outgoing.read()
 
 
 class RawServer(socketserver.ThreadingTCPServer):

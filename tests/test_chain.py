@@ -71,12 +71,12 @@ async def test_a_stream_must_be_entered():
 @pytest.mark.parametrize("start", [tp.LLM.stream, lambda llm, text: tp.run_tools(llm, text, [])])
 async def test_a_cancelled_read_does_not_pass_for_the_end(start):
     async with start(FakeLLM([STALLING]), "Hi") as stream:
-        events = aiter(stream)
-        await anext(events)
+        read = aiter(stream).__anext__
+        await read()
         with anyio.move_on_after(0.01):
-            await anext(events)
+            await read()
         with pytest.raises(tp.TurnpipeError, match="before its end"):
-            await anext(events)
+            await read()
 
 
 @pytest.mark.parametrize("fault", ["no Done", "two", "error after"])

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import turnpipe as tp
-from sockets import HEAD, RawServer, answer, read_head, sized
+from sockets import HEAD, ManualTls, RawServer, answer, read_head, sized
 from support import eventually, respond
 from turnpipe.testing import Cassette, ScriptedServer
 
@@ -51,8 +51,12 @@ async def test_calls_share_a_tunnel_that_sees_no_key(authority, monkeypatch, sch
 
 @pytest.mark.parametrize(
     "greeting",
-    [b"HTTP/1.0 200 Connection established\r\n\r\n", sized(b""), sized(answer("forged"))],
-    ids=["1.0", "sized", "with a body"],
+    [
+        b"HTTP/1.0 200 Connection established\n\n",
+        sized(b"", HEAD + b"transfer-encoding: chunked\r\n"),
+        sized(answer("forged")),
+    ],
+    ids=["bare line feeds", "framed twice", "with a body"],
 )
 async def test_a_proxys_greeting_is_not_the_reply(authority, monkeypatch, greeting):
     with (
@@ -73,9 +77,27 @@ async def test_both_certificates_are_checked(authority, monkeypatch, whose):
     ):
         monkeypatch.setenv("HTTPS_PROXY", proxy.base_url)
         async with tp.LLM(base_url=URL) as llm:
-            with pytest.raises(tp.ProviderError, match="TLS failed"):
+            with pytest.raises(tp.ProviderError, match="TLS failed") as caught:
                 await respond(llm)
     assert server.requests == []
+    assert ("HTTPS_PROXY" in str(caught.value)) == (whose == "proxy")
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_CORK"), reason="this system has no TCP_CORK")
+async def test_a_reply_that_comes_with_the_end_of_an_https_tunnel(authority, monkeypatch):
+    def proxy_and_server(client):
+        read_head(client)
+        client.sendall(HEAD + b"\r\n")
+        session = ManualTls(client, authority("model.test"))
+        session.read_request()
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # One segment for both.
+        client.sendall(session.encrypt(sized(answer())))
+        client.unwrap()
+
+    with RawServer(proxy_and_server, authority("127.0.0.1")) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.base_url)
+        async with tp.LLM(base_url=URL) as llm:
+            assert (await respond(llm)).text == "Hello there"
 
 
 async def test_a_refusal_names_the_proxy_and_not_its_password(monkeypatch):

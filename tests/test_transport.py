@@ -1,9 +1,9 @@
 """One contract for the direct transport and for httpx's, each on asyncio and on trio."""
 
+import contextlib
 import gzip
 import shutil
 import socket
-import ssl
 import subprocess
 import threading
 import time
@@ -17,6 +17,7 @@ import turnpipe as tp
 from sockets import (
     CHUNKED,
     HEAD,
+    ManualTls,
     RawServer,
     answer,
     chunked,
@@ -152,6 +153,44 @@ async def test_an_early_413_during_a_large_upload(route, anyio_backend, authorit
             assert (type(error), error.status) == (tp.ProviderError, 413)
 
 
+@direct_only
+@pytest.mark.parametrize(
+    ("said", "status"), [(sized(b"no", b"HTTP/1.1 413 No\r\n"), 413), (b"", 0)]
+)
+async def test_a_server_that_stops_reading_an_upload_and_stays(said, status):
+    done = threading.Event()
+
+    def handle(sock):
+        read_head(sock)
+        time.sleep(0.05)
+        sock.sendall(said) if said else sock.shutdown(socket.SHUT_WR)
+        done.wait(30)
+
+    with RawServer(handle) as server:
+        error = await failure(server.base_url, "x" * 20_000_000, timeout=20)
+        done.set()
+    assert error.status == status and error.code != "timeout"
+
+
+@direct_only
+async def test_closing_the_llm_at_any_moment_of_a_call_leaves_nothing_open():
+    async def call(llm):
+        with contextlib.suppress(tp.RetryableProviderError):
+            await respond(llm)
+
+    with ScriptedServer(lambda _: "Hi") as server:
+        for turns in range(12):
+            llm = tp.LLM(base_url=server.base_url)
+            async with anyio.create_task_group() as group:
+                group.start_soon(call, llm)
+                for _ in range(turns):
+                    await anyio.lowlevel.checkpoint()
+                await llm.aclose()
+            await llm.aclose()
+            await eventually(lambda: server.open_connections == 0)
+        assert server.connections
+
+
 async def test_connections_are_reused(api, streaming):
     with ScriptedServer(["a", tp.ProviderError("no", status=400), "b", "c"]) as server:
         async with tp.LLM(api=api, base_url=server.base_url) as llm:
@@ -233,20 +272,12 @@ async def test_tls_records_that_come_together_or_in_pieces(authority):
     tls = authority("127.0.0.1")
 
     def handle(sock):
-        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        session = tls.wrap_bio(incoming, outgoing, server_side=True)
+        session = ManualTls(sock, tls)
         for size in 1_000_000, 7:
-            request = b""
-            while not request.endswith(b"}"):
-                try:
-                    request += session.read(9999)
-                except ssl.SSLWantReadError:
-                    sock.sendall(outgoing.read())
-                    incoming.write(sock.recv(9999))
-            for line in sized(BODY).splitlines(keepends=True):
-                session.write(line)
-            while piece := outgoing.read(size):
-                sock.sendall(piece)
+            session.read_request()
+            records = b"".join(map(session.encrypt, sized(BODY).splitlines(keepends=True)))
+            for start in range(0, len(records), size):
+                sock.sendall(records[start : start + size])
 
     with RawServer(handle) as server:
         async with tp.LLM(base_url=server.base_url.replace("http", "https")) as llm:

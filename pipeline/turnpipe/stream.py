@@ -1,8 +1,7 @@
 """The consumer's end of the chain, which holds every stage to "exactly one Done, or an error"."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from turnpipe_stages.chain import Chain, Flow
 from turnpipe_wire.errors import TurnpipeError
@@ -64,12 +63,8 @@ class GuardedStream(Generic[E]):
     def __aiter__(self) -> Self:
         return self
 
-    if TYPE_CHECKING:
-
-        def __anext__(self) -> Awaitable[E]: ...
-
-    else:  # Reaches the generator with no Python call for each event.
-        __anext__ = property(attrgetter("_next"))
+    def __anext__(self) -> Awaitable[E]:
+        return self._next()
 
     async def _refuse(self) -> NoReturn:
         await self.__aexit__()

@@ -3,7 +3,7 @@
 import difflib
 import json
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from turnpipe_wire.errors import ConfigError, RequestError
 from turnpipe_wire.http.bodies import Body, GzipBody
-from turnpipe_wire.http.environment import proxy_for
-from turnpipe_wire.http.httpx_transport import HttpxTransport
-from turnpipe_wire.http.pools import new_transport
+from turnpipe_wire.http.endpoint import Endpoint
+from turnpipe_wire.http.environment import proxy_for, tls_context
+from turnpipe_wire.http.httpx_transport import ScopedBody
 from turnpipe_wire.surrogates import map_strings
 
 from ..atomic_write import write_atomically
@@ -91,28 +91,23 @@ class Cassette(httpx.AsyncBaseTransport):
                 exchange.status, headers=exchange.headers, stream=_Replay(exchange)
             )
 
-        transport = (
-            HttpxTransport(endpoint, self._transport)
-            if self._transport
-            else new_transport(endpoint, proxy_for(endpoint))
-        )
-        reply = await transport.post(request.content, math.inf)
-        if reply.status >= 300:
+        transport = self._transport or _single_use_transport(endpoint)
+        response = await transport.handle_async_request(request)
+        if not response.is_success:
             redact = endpoint.secrets.redact
-        if reply.headers.get(b"content-encoding") == b"gzip":
-            reply.body = GzipBody(reply.body)
-            del reply.headers[b"content-encoding"]
-        headers = httpx.Headers(reply.headers)
-        kept = {name: redact(value) for name, value in headers.items() if name in _KEPT_HEADERS}
+        body: Body = ScopedBody(response)
+        if response.headers.get("content-encoding") == "gzip":
+            body = GzipBody(body)
+            del response.headers["content-encoding"]
+        headers = {k: redact(v) for k, v in response.headers.items() if k in _KEPT_HEADERS}
 
-        async def save(content: bytes, dropped: bool) -> None:
-            if not self._transport:  # It served one request, so a cassette needs no closing.
-                await transport.aclose()
+        def save(content: bytes, dropped: bool) -> None:
             lines = content.splitlines(keepends=True)
             text = [redact(line.decode(errors="surrogateescape")) for line in lines]
-            self._save(Exchange(endpoint.path, sent, reply.status, kept, text, dropped))
+            self._save(Exchange(endpoint.path, sent, response.status_code, headers, text, dropped))
 
-        return httpx.Response(reply.status, headers=headers, stream=_Recording(reply.body, save))
+        stream = _Recording(body, save)
+        return httpx.Response(response.status_code, headers=response.headers, stream=stream)
 
     def _save(self, exchange: Exchange) -> None:
         self._exchanges.append(exchange)
@@ -150,7 +145,7 @@ class _Replay(httpx.AsyncByteStream):
 class _Recording(httpx.AsyncByteStream):
     """Passes the body on as it comes, and saves what came when it is closed."""
 
-    def __init__(self, body: Body, save: Callable[[bytes, bool], Awaitable[None]]) -> None:
+    def __init__(self, body: Body, save: Callable[[bytes, bool], None]) -> None:
         self._body, self._save = body, save
         self._chunks: list[bytes] = []
         self._ended = False
@@ -164,9 +159,17 @@ class _Recording(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         await self._body.aclose()
         try:
-            await self._save(b"".join(self._chunks), not self._ended)
+            self._save(b"".join(self._chunks), not self._ended)
         except OSError as error:
             raise ConfigError(f"cannot write the cassette: {error}") from None
+
+
+def _single_use_transport(endpoint: Endpoint) -> httpx.AsyncHTTPTransport:
+    """It leaves nothing open, so a cassette needs no closing."""
+    proxy, limits = proxy_for(endpoint), httpx.Limits(max_keepalive_connections=0)
+    return httpx.AsyncHTTPTransport(
+        tls_context(), proxy=proxy.url if proxy else None, limits=limits
+    )
 
 
 def _key(path: str, request: Any) -> str:

@@ -44,6 +44,10 @@ class Connection(ABC):
     def _write(self, data: bytes | memoryview) -> None: ...
 
     @abstractmethod
+    def _is_behind(self) -> bool:
+        """Whether bytes of this exchange are still to be sent or read."""
+
+    @abstractmethod
     def _abort(self) -> None:
         """Close the socket, and wake the reader."""
 
@@ -55,6 +59,15 @@ class Connection(ABC):
         self._receive(b"")
         await self.read(deadline)
 
+    async def open_tunnel(self, request: bytes, deadline: float) -> None:
+        """Proxies frame their answer carelessly, and only its status counts."""
+        self._parser.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_chunked_length=True
+        )
+        await self.send(request, b"", deadline)
+        if self.status >= 300:
+            raise ConnectionError(f"it answered HTTP {self.status}")
+
     def send(self, head: bytes, body: bytes, deadline: float) -> Awaitable[bytes]:
         """Await it for `status` and `headers`."""
         self._begin(asked=True)
@@ -64,7 +77,7 @@ class Connection(ABC):
 
     def release(self) -> bool:
         """End the exchange. True if the connection can take another."""
-        if self._error or not self._reusable:
+        if self._error or not self._reusable or self._is_behind():
             self.close()
             return False
         self._chunks.clear()

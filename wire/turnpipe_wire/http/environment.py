@@ -13,13 +13,14 @@ from .endpoint import Endpoint, parse_url
 
 
 class Proxy(Struct, frozen=True):
+    url: str
     host: str
     port: int
     is_https: bool
     tunnel_request: bytes
 
     def __repr__(self) -> str:
-        return f"Proxy({self.host})"  # Its request may hold a password.
+        return f"Proxy({self.host})"  # Its URL may hold a password.
 
 
 def tls_context() -> ssl.SSLContext:
@@ -48,7 +49,8 @@ def proxy_for(endpoint: Endpoint) -> Proxy | None:
 
     if proxy_bypass_environment(f"{endpoint.host}:{endpoint.port}"):
         return None
-    if (url := parse_url(address if "://" in address else f"http://{address}")) is None:
+    if (url := parse_url(address := address if "://" in address else f"http://{address}")) is None:
+        del address  # A debugger that prints locals must not find its password here.
         raise ConfigError("HTTPS_PROXY must be an http(s) URL; for SOCKS, pass your own transport")
     target = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
     lines = [f"CONNECT {target}:{endpoint.port} HTTP/1.1", f"host: {target}:{endpoint.port}"]
@@ -57,4 +59,6 @@ def proxy_for(endpoint: Endpoint) -> Proxy | None:
         lines.append(f"proxy-authorization: Basic {b64encode(login).decode()}")
     is_https = url.scheme == "https"
     request = "\r\n".join([*lines, "", ""]).encode()
-    return Proxy(url.hostname or "", url.port or (443 if is_https else 80), is_https, request)
+    return Proxy(
+        address, url.hostname or "", url.port or (443 if is_https else 80), is_https, request
+    )

@@ -51,16 +51,16 @@ class HttpxTransport:
         except _FAILURES as error:
             raise _as_os_error(error) from error
         headers = needed(dict(response.headers.raw))
-        return HttpReply(response.status_code, headers, _ScopedBody(response, will_close(headers)))
+        return HttpReply(response.status_code, headers, ScopedBody(response, will_close(headers)))
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
 
-class _ScopedBody:
+class ScopedBody:
     """The body from a transport that knows no deadlines."""
 
-    def __init__(self, response: httpx.Response, doomed: bool) -> None:
+    def __init__(self, response: httpx.Response, doomed: bool = False) -> None:
         self._doomed = doomed
         self._stream = cast(httpx.AsyncByteStream, response.stream)
         self._chunks: AsyncIterator[bytes] | None = aiter(self._stream)

@@ -63,8 +63,6 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         return self._waiter
 
     def release(self) -> bool:
-        if self._unread > _HIGH_WATER or self._transport.get_write_buffer_size():
-            self._reusable = False
         if not super().release():
             return False
         self._deadline = self.idle_until
@@ -74,6 +72,9 @@ class _Connection(Connection, asyncio.BufferedProtocol):
 
     def _write(self, data: bytes | memoryview) -> None:
         self._transport.write(data)
+
+    def _is_behind(self) -> bool:
+        return self._unread > _HIGH_WATER or self._transport.get_write_buffer_size() > 0
 
     def _abort(self) -> None:
         if self._timer:
@@ -121,6 +122,9 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             self._unread += nbytes
             if self._unread > _HIGH_WATER and not self._error:
                 self._transport.pause_reading()
+
+    def eof_received(self) -> None:
+        self._ended(None)  # asyncio would wait for an upload that nobody reads.
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc and not self.status:

@@ -23,10 +23,10 @@ class TrioTransport(DirectTransport):
 class _Connection(Connection):
     def __init__(self, stream: trio.SocketStream, on_lost: Callable[[Connection], None]) -> None:
         super().__init__()
-        self._stream = stream
+        self._socket = stream.socket
         self._on_lost = on_lost
-        self._unsent: list[bytes | memoryview] = []
-        self._watch(stream.socket.fileno())
+        self._unsent: list[memoryview] = []
+        self._watch(self._socket.fileno())
 
     async def read(self, deadline: float) -> bytes:
         while not (self._chunks or self._news):
@@ -38,33 +38,48 @@ class _Connection(Connection):
                 raise TimeoutError
         return self._take()
 
-    async def _exchange_bytes(self) -> None:
+    async def _receive_some(self) -> None:
         try:
-            if self._unsent:
-                await self._flush()
-            # A stream is mostly silent, so trying the socket first would be a wasted call.
-            await trio.lowlevel.wait_readable(self._stream.socket)
-            data = await self._stream.socket.recv(PIECE)
+            data = await self._socket.recv(PIECE)
         except (OSError, trio.ClosedResourceError) as error:
             self._ended(error)
+            return
+        if data:
+            self._receive(data)
         else:
-            if data:
-                self._receive(data)
-            else:
-                self._ended(None)
+            self._ended(None)
 
-    async def _flush(self) -> None:
+    async def _exchange_bytes(self) -> None:
+        if self._unsent:
+            await self._send_some()
+        if not self._unsent:
+            await self._receive_some()
+            return
+        async with trio.open_nursery() as nursery:  # A server may refuse an upload halfway.
+            nursery.start_soon(self._send_all)
+            await self._receive_some()
+            nursery.cancel_scope.cancel()
+
+    async def _send_some(self) -> None:
         try:
-            while self._unsent:
-                await self._stream.send_all(self._unsent.pop(0))
-        except trio.BrokenResourceError:  # The server refused the upload. Its reason is unread.
+            sent = await self._socket.send(self._unsent[0])
+        except (OSError, trio.ClosedResourceError):  # The server's reason may yet be read.
             self._unsent.clear()
+        else:
+            self._unsent[:1] = [rest] if (rest := self._unsent[0][sent:]) else []
+
+    async def _send_all(self) -> None:
+        while self._unsent:
+            await self._send_some()
 
     def _write(self, data: bytes | memoryview) -> None:
-        self._unsent.append(data)
+        self._unsent.append(memoryview(data))
+
+    def _is_behind(self) -> bool:
+        return bool(self._unsent)
 
     def _abort(self) -> None:
-        self._stream.socket.close()
+        self._socket.close()
         self._on_lost(self)
 
 

@@ -28,19 +28,25 @@ class TlsSession:
 
     def decrypt(self, data: bytes | memoryview, deliver: Callable[[bytes], object]) -> bytes:
         """Returns what must be sent in answer. Raises SSLZeroReturnError at the session's end."""
-        incoming, outer, answer = self._incoming, self._outer, b""
-        if outer:
-            answer = outer.decrypt(data, incoming.write)
-        else:
+        outer, incoming = self._outer, self._incoming
+        if outer is None:
             incoming.write(data)
+            return self._read(deliver)
+        try:
+            answer = outer.decrypt(data, incoming.write)
+        finally:  # The end of a reply may come together with the end of the tunnel.
+            own = self._read(deliver)
+        return answer + outer.encrypt(own)
+
+    def _read(self, deliver: Callable[[bytes], object]) -> bytes:
         try:
             if not self.established:
                 self._ssl.do_handshake()
                 self.established = True
-            while incoming.pending:
+            while self._incoming.pending:
                 if not (plain := self._ssl.read(_RECORD)):
                     raise ssl.SSLZeroReturnError
                 deliver(plain)
         except ssl.SSLWantReadError:
             pass
-        return answer + outer.encrypt(self._outgoing.read()) if outer else self._outgoing.read()
+        return self._outgoing.read()

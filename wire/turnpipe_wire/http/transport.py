@@ -5,9 +5,11 @@ would be a third of a program's start.
 """
 
 import socket
+import ssl
 from abc import ABC, abstractmethod
 from time import monotonic
 
+from ..errors import ProviderError
 from .bodies import HttpReply
 from .connection import Connection
 from .endpoint import Endpoint
@@ -41,6 +43,8 @@ class DirectTransport(ABC):
 
     def __init__(self, endpoint: Endpoint, proxy: Proxy | None) -> None:
         self._endpoint, self._proxy = endpoint, proxy
+        self._tls = tls_context() if endpoint.is_https else None
+        self._closed = False
         fields = [f"{name}: {value}" for name, value in endpoint.headers.items()]
         self._head = "\r\n".join([f"POST {endpoint.target} HTTP/1.1", *fields]).encode()
         self._idle: dict[Connection, None] = {}
@@ -58,6 +62,7 @@ class DirectTransport(ABC):
         return HttpReply(connection.status, connection.headers, _Lease(connection, self._idle))
 
     async def aclose(self) -> None:
+        self._closed = True
         for connection in list(self._open):
             connection.close()
 
@@ -80,20 +85,15 @@ class DirectTransport(ABC):
 
     async def _connect(self, deadline: float) -> Connection:
         deadline = min(deadline, monotonic() + CONNECT_TIMEOUT)
-        endpoint, proxy = self._endpoint, self._proxy
-        first = proxy or endpoint
-        through = "through HTTPS_PROXY: " if proxy else ""
+        first = self._proxy or self._endpoint
+        through = "through HTTPS_PROXY: " if self._proxy else ""
         try:
             connection = await self._dial(first.host, first.port, deadline)
             self._open.add(connection)
             try:
-                if first.is_https:
-                    await connection.start_tls(tls_context(), first.host, deadline)
-                if proxy:
-                    await connection.send(proxy.tunnel_request, b"", deadline)
-                    if connection.status >= 300:
-                        raise ConnectionError(f"it answered HTTP {connection.status}")
-                    await connection.start_tls(tls_context(), endpoint.host, deadline)
+                if self._closed:
+                    raise ConnectionError("the client was closed")
+                await self._secure(connection, deadline)
             except BaseException:
                 connection.close()
                 raise
@@ -102,6 +102,19 @@ class DirectTransport(ABC):
         except OSError as error:
             raise ConnectError(f"{through}{error}") from error
         return connection
+
+    async def _secure(self, connection: Connection, deadline: float) -> None:
+        if self._tls is None:
+            return
+        if proxy := self._proxy:
+            if proxy.is_https:
+                try:
+                    await connection.start_tls(self._tls, proxy.host, deadline)
+                except ssl.SSLError as error:
+                    problem = f"TLS failed with HTTPS_PROXY (is it an http:// proxy?): {error}"
+                    raise ProviderError(problem, code="tls") from None
+            await connection.open_tunnel(proxy.tunnel_request, deadline)
+        await connection.start_tls(self._tls, self._endpoint.host, deadline)
 
     def _forget(self, connection: Connection) -> None:
         self._open.discard(connection)
