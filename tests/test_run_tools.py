@@ -191,3 +191,51 @@ async def test_a_finished_run_does_not_keep_its_functions_alive():
     del lookup
     gc.collect()
     assert alive() is None
+
+
+def counting():
+    yield from (1, 2)
+
+
+async def counting_slowly():
+    for number in 1, 2:
+        yield number
+
+
+@pytest.mark.parametrize(
+    ("function", "content", "is_error"),
+    [
+        (counting, "[1,2]", False),
+        (counting_slowly, "[1,2]", False),
+        (lambda: {"keys": {"a": 1}.keys(), "n": map(abs, [-1])}, '{"keys":["a"],"n":[1]}', False),
+        (lambda: [object()], "TypeError: the tool ran, but its object has no JSON or text", True),
+    ],
+)
+async def test_no_result_is_sent_as_an_address(function, content, is_error):
+    llm = FakeLLM([tp.ToolCall("c", function.__name__, {}), "Done."])
+    await tp.run_tools(llm, "Hi", [function])
+    assert llm.requests[1].input[-1] == tp.ToolResult("c", content, is_error)
+
+
+def test_a_run_is_a_coroutine_that_a_task_can_cancel():
+    assert asyncio.run(tp.run_tools(FakeLLM(["Hi"]), "Hi", [])).response.text == "Hi"
+
+    async def cancel_in_the_tool():
+        async def wait():
+            task.cancel()
+            await asyncio.sleep(60)
+
+        run = tp.run_tools(FakeLLM([call]), "Hi", [wait])
+        task = asyncio.create_task(run)
+        await asyncio.wait([task])
+        return task.cancelled(), run.history.input[-1]
+
+    call = tp.ToolCall("c", "wait", {})
+    assert asyncio.run(cancel_in_the_tool()) == (True, call)
+
+
+def test_misplaced_arguments_say_what_to_pass():
+    with pytest.raises(tp.RequestError, match="a list"):
+        tp.run_tools(FakeLLM(), "Hi", counting)
+    with pytest.raises(tp.RequestError, match="BlockingLLM has its own"):
+        tp.run_tools(tp.BlockingLLM(FakeLLM()), "Hi", [])

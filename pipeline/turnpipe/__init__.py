@@ -71,6 +71,7 @@ from .stream import EventStream
 from .system_one import Jev, SystemOne
 from .tool_loop import RunDone, TurnDone
 from .tool_run import RunEvent, ToolRun, run_tools
+from .toolbox import ToolFunction
 
 if TYPE_CHECKING:
     from .blocking import BlockingLLM
@@ -146,6 +147,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolCallDelta",
+    "ToolFunction",
     "ToolResult",
     "ToolRun",
     "TruncatedStreamError",

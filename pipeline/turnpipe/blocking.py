@@ -20,7 +20,7 @@ from turnpipe_wire.response import LLMResponse
 from .llm import LLM
 from .tool_loop import RunDone
 from .tool_run import run_tools
-from .toolbox import Function
+from .toolbox import ToolFunction
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class BlockingLLM:
         return _wait_for(lambda: self.llm.invoke(request))
 
     def run_tools(
-        self, request: LLMRequest | str, functions: Iterable[Function], *, max_turns: int = 20
+        self, request: LLMRequest | str, functions: Iterable[ToolFunction], *, max_turns: int = 20
     ) -> RunDone:
         return _wait_for(lambda: run_tools(self.llm, request, functions, max_turns=max_turns))
 

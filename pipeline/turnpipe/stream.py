@@ -1,6 +1,6 @@
 """The consumer's end of the chain, which holds every stage to "exactly one Done, or an error"."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from turnpipe_stages.chain import Chain, Flow
@@ -44,7 +44,7 @@ class GuardedStream(Generic[E]):
     _events: AsyncGenerator[Any, None] | None = None
 
     def __init__(self) -> None:
-        self._next: Callable[[], Awaitable[Any]] = _not_entered
+        self._next: Callable[[], Coroutine[Any, Any, Any]] = _not_entered
 
     def _open(self, events: AsyncGenerator[Any, None]) -> None:
         if self._events:
@@ -63,7 +63,7 @@ class GuardedStream(Generic[E]):
     def __aiter__(self) -> Self:
         return self
 
-    def __anext__(self) -> Awaitable[E]:
+    def __anext__(self) -> Coroutine[Any, Any, E]:
         return self._next()
 
     async def _refuse(self) -> NoReturn:

@@ -1,10 +1,12 @@
 """A whole tool conversation as one event stream."""
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable, Sequence
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import anyio
 
+from turnpipe_wire.errors import RequestError
 from turnpipe_wire.events import Done, Event
 from turnpipe_wire.items import Call, ToolResult
 from turnpipe_wire.request import LLMRequest, as_request
@@ -13,23 +15,28 @@ from turnpipe_wire.response import Usage
 from .llm import LLM
 from .stream import GuardedStream
 from .tool_loop import RunDone, ToolLoop, TurnDone
-from .toolbox import Function, Toolbox
+from .toolbox import Toolbox, ToolFunction
 
 RunEvent: TypeAlias = Event | ToolResult | TurnDone | RunDone
 
 
 def run_tools(
-    llm: LLM, request: LLMRequest | str, functions: Iterable[Function], *, max_turns: int = 20
+    llm: LLM, request: LLMRequest | str, functions: Iterable[ToolFunction], *, max_turns: int = 20
 ) -> "ToolRun":
     """Let the model call *functions* until it answers.
 
     Use `async with` and iterate for the events, or `await` it for just the `RunDone`.
     """
+    if not hasattr(llm, "chain"):
+        raise RequestError("run_tools takes an LLM first; a BlockingLLM has its own run_tools")
     return ToolRun(llm, as_request(request), Toolbox(functions), max_turns)
 
 
-class ToolRun(GuardedStream[RunEvent]):
-    """Yields each turn's events, then `TurnDone` and its `ToolResult`s, and last `RunDone`."""
+class ToolRun(GuardedStream[RunEvent], Coroutine[Any, Any, RunDone]):
+    """Yields each turn's events, then `TurnDone` and its `ToolResult`s, and last `RunDone`.
+
+    It is a coroutine too, so `asyncio.run` and `create_task` take it.
+    """
 
     def __init__(self, llm: LLM, request: LLMRequest, toolbox: Toolbox, max_turns: int) -> None:
         super().__init__()
@@ -51,7 +58,20 @@ class ToolRun(GuardedStream[RunEvent]):
         return self
 
     def __await__(self) -> Generator[Any, None, RunDone]:
-        return self._outcome().__await__()
+        return self._coroutine.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    @cached_property
+    def _coroutine(self) -> Coroutine[Any, Any, RunDone]:
+        return self._outcome()
 
     async def _outcome(self) -> RunDone:
         async with self:

@@ -2,7 +2,16 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    ValuesView,
+)
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
@@ -21,7 +30,7 @@ from turnpipe_wire.tools import CustomTool, Tool
 log = logging.getLogger("turnpipe")
 
 # A typed function, or a tool with a handler that takes the arguments' dict (or a custom input).
-Function: TypeAlias = Callable[..., Any] | tuple[Tool | CustomTool, Callable[[Any], Any]]
+ToolFunction: TypeAlias = Callable[..., Any] | tuple[Tool | CustomTool, Callable[[Any], Any]]
 
 
 class _BadCallError(Exception):
@@ -29,7 +38,9 @@ class _BadCallError(Exception):
 
 
 class Toolbox:
-    def __init__(self, functions: Iterable[Function]) -> None:
+    def __init__(self, functions: Iterable[ToolFunction]) -> None:
+        if not isinstance(functions, Iterable):
+            raise RequestError("the functions are a list, such as [get_weather]")
         self.tools: list[Tool | CustomTool] = []
         self._handlers: dict[str, tuple[Callable[..., Any], Signature | None]] = {}
         for function in functions:
@@ -78,7 +89,11 @@ async def _called(bound: Callable[[], Any]) -> Any:
     """A sync function runs in a thread, so that it blocks neither the loop nor the other calls."""
     is_async = inspect.iscoroutinefunction(bound)
     value = bound() if is_async else await anyio.to_thread.run_sync(bound)
-    return await value if inspect.isawaitable(value) else value
+    if inspect.isawaitable(value):
+        value = await value
+    if isinstance(value, AsyncIterator):
+        return [entry async for entry in value]
+    return await anyio.to_thread.run_sync(list, value) if isinstance(value, Iterator) else value
 
 
 def _content(value: Any) -> Content:
@@ -91,7 +106,13 @@ def _content(value: Any) -> Content:
 
 
 def _plain(value: Any) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
+        return list(value)
+    if re.fullmatch(r"<.* at 0x\w+>", text := str(value)):  # An address tells the model nothing.
+        raise TypeError(f"the tool ran, but its {type(value).__name__} has no JSON or text")
+    return text
 
 
 def _span(call: Call) -> AbstractContextManager[None]:

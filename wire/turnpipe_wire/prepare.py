@@ -87,6 +87,6 @@ def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
 
 def _outside(profile: Profile, what: str, field: str) -> RequestError:
     return RequestError(
-        f"the {profile.name} profile does not allow {what}: leave it out or, "
+        f"the {profile.name} profile does not allow {what}: leave it out, try another `api` or, "
         f"if the server takes it, change profile.{field}"
     )

@@ -97,7 +97,8 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
         if self.finish == Finish.REFUSAL:
             code, problem = "refusal", f"the model refused: {self.refusal or 'no reason given'}"
         elif self.truncated or self.finish in (Finish.LENGTH, Finish.PAUSE):
-            code, problem = "truncated", f"the reply was cut short ({self.raw_finish})"
+            cause = "raise max_output_tokens" if self.truncated else self.raw_finish
+            code, problem = "truncated", f"the reply was cut short ({cause})"
         else:
             try:
                 return parse_typed(text, kind)

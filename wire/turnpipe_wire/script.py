@@ -36,6 +36,10 @@ class Reply(_Text, frozen=True, kw_only=True):
     cut_after: int | None = None  # End the body here, or at the last delta if that comes first.
     reset: bool = False  # End a cut body by dropping the connection.
 
+    def __post_init__(self) -> None:
+        if self.finish not in ("stop", "length", "refusal", "pause", "tool_calls"):
+            raise ValueError(f"finish is stop, length, refusal or pause, not {self.finish!r}")
+
     @property
     def text_deltas(self) -> Sequence[str]:
         return _deltas(self.text)

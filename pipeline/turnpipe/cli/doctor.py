@@ -124,6 +124,9 @@ def _print_config(llm: LLM, options: dict[str, Any]) -> None:
             say(f"{key} = {json.dumps(value, ensure_ascii=False)}")
     if kept := sorted(options.keys() & {"profile", "headers"}):
         say(f"# Keep the config file's {' and '.join(kept)}, which these findings rest on.")
+    if llm.profile.name == "neutral":
+        say("# Name the server, so that what it would ignore is refused: ollama, llamacpp, vllm...")
+        say('# profile = "ollama"')
     if llm.catalog.window_is_guess():
         say(f"# The context window is only a guess: {llm.info.context_window_tokens:,} tokens.")
         say("# Set the server's real one. Ollama cuts a longer prompt silently.")

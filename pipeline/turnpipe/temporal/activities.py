@@ -19,7 +19,7 @@ from turnpipe_wire.tools import CustomTool, Tool
 
 from ..llm import LLM
 from ..tool_run import RunEvent
-from ..toolbox import Function, Toolbox
+from ..toolbox import Toolbox, ToolFunction
 from .converter import check_size
 
 CALL_MODEL = "turnpipe.call_model"
@@ -36,7 +36,7 @@ class Activities:
     """
 
     def __init__(
-        self, llm: LLM, functions: Iterable[Function] = (), on_event: OnEvent | None = None
+        self, llm: LLM, functions: Iterable[ToolFunction] = (), on_event: OnEvent | None = None
     ) -> None:
         self._llm = llm
         self._toolbox = Toolbox(functions)

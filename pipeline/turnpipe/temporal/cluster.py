@@ -1,5 +1,6 @@
 """A client from a config file's `[temporal]` table, and a worker that is set up for turnpipe."""
 
+import asyncio
 import os
 import shutil
 import uuid
@@ -21,7 +22,7 @@ from ..config_file import read_toml
 from ..llm import LLM
 from ..settings import converted
 from ..tool_loop import RunDone
-from ..toolbox import Function
+from ..toolbox import ToolFunction
 from .activities import Activities, OnEvent
 from .converter import DATA_CONVERTER
 from .workflows import ToolWorkflow
@@ -47,6 +48,10 @@ class _Settings(Struct):
 @asynccontextmanager
 async def connect(config: str | os.PathLike[str]) -> AsyncIterator[Client]:
     """A client of an existing cluster, or of an embedded server that lives as long as the block."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise ConfigError("durable runs need asyncio, as Temporal's client does") from None
     table = read_toml(config).get("temporal")
     if not isinstance(table, dict):
         raise ConfigError(f"{config} has no [temporal] table")
@@ -61,7 +66,7 @@ async def connect(config: str | os.PathLike[str]) -> AsyncIterator[Client]:
 def create_worker(
     client: Client,
     llm: LLM,
-    functions: Iterable[Function] = (),
+    functions: Iterable[ToolFunction] = (),
     *,
     task_queue: str = "turnpipe",
     workflows: Sequence[type] = (),
@@ -84,7 +89,7 @@ async def run_workflow_once(
     config: str | os.PathLike[str],
     llm: LLM,
     request: LLMRequest | str,
-    functions: Iterable[Function] = (),
+    functions: Iterable[ToolFunction] = (),
     on_event: OnEvent | None = None,
 ) -> RunDone:
     """Connect, start a worker with a queue of its own, and run one `ToolWorkflow` to its end."""
