@@ -55,12 +55,14 @@ class Run:
     def interleaved(self, job, options, tls=False):
         """(api, client, result), with every client once in each round, after a warm-up."""
         warm_up = {"repeat": 1} if "repeat" in options else {}
+        # A process that sleeps between events is at the mercy of whatever else uses the caches.
+        rounds = self.rounds * 2 - 1 if options.get("mode") == "paced" else self.rounds
         with ExitStack() as stack:
             workers = [stack.enter_context(self.worker(name, tls)) for name in self.clients]
             for api in self.apis:
                 for worker in workers:
                     worker.run(job, api, **options | warm_up)
-                for _ in range(self.rounds):
+                for _ in range(rounds):
                     for worker in workers:
                         yield api, worker.name, worker.run(job, api, **options)
 

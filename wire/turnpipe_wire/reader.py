@@ -54,7 +54,9 @@ class ReplyReader:
             self._failure, decoder.closed = malformed(f"an event is not JSON ({error})"), True
         except ProviderError as error:
             self._failure, decoder.closed = error, True
-        return self._release(last=False)
+        events: list[Any] = decoder.events
+        decoder.events = []
+        return self._refined(events, last=False) if decoder.has_calls or decoder.joiner else events
 
     def finish(self) -> tuple[list[Event], End]:
         """The last deltas, and the end. Raises if the reply is not whole."""
@@ -72,7 +74,7 @@ class ReplyReader:
                 raise malformed(f"the body is not JSON ({error})") from None
         if not decoder.whole:
             raise self._why_not_whole()
-        events, end = self._release(last=True), decoder.end()
+        events, end = self._refined(decoder.events, last=True), decoder.end()
         if self._failure:
             raise self._failure
         end.reports = decoder.reports
@@ -83,15 +85,13 @@ class ReplyReader:
         kept = [item for item in self._decoder.output() if isinstance(item, Message | Reasoning)]
         return mend([replace(item, opaque=None) for item in kept if item.text])
 
-    def _release(self, last: bool) -> list[Event]:
+    def _refined(self, signals: list[Any], last: bool) -> list[Event]:
+        """With split surrogate pairs joined, and previews in place of fragments."""
         decoder = self._decoder
-        signals: Any = decoder.events
-        decoder.events = []
         if decoder.joiner:
             signals = decoder.joiner.join(signals, last)
-        if not (decoder.has_calls and signals):
-            return signals  # type: ignore[no-any-return]
-        decoder.active = True  # A fragment is progress, with or without a preview.
+        if signals:  # A fragment is progress, with or without a preview.
+            decoder.active = True
         events = []
         try:
             for signal in signals:

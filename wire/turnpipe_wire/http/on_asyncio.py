@@ -57,7 +57,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             return _at_once(self._take())
         if self._error:
             raise self._error
-        self._waiter, self._deadline = asyncio.Future(loop=self._loop), deadline
+        self._waiter, self._deadline = asyncio.Future(), deadline
         if self._timer is None or deadline < self._timer_due:
             self._arm()
         return self._waiter
