@@ -56,7 +56,8 @@ def _line(medians, row, api):
     verdict = "- | -"
     if peers and ours > 0 and min(peers) >= 0 < max(peers):
         ratio = ours / max(peers) if row == "capacity" else min(peers) / ours
-        verdict = f"**{ratio:.1f}** | {goal}{'' if ratio >= goal else ', missed'}"
+        digits = 2 if ratio < 3 else 1 if ratio < 100 else 0
+        verdict = f"**{ratio:,.{digits}f}** | {goal}{'' if ratio >= goal else ', missed'}"
     elif peers:
         verdict = f"in the noise | {goal}"
     return f"| {label} | {' | '.join(map(_number, values.values()))} | {verdict} |"

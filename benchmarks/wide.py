@@ -52,7 +52,7 @@ def streamed(connect, kind="text", backend="asyncio"):
     def burst(count):
         return min(measure(count) for _ in range(3)) * len(deltas(kind, count)) / 1e3
 
-    return burst, lambda: measure(100, "paced", 50)
+    return burst, lambda: min(measure(100, "paced", 50) for _ in range(5))
 
 
 def blocking(origin):
@@ -204,6 +204,7 @@ def main(origin, tls_origin):
     row("The same with `PartialValues`", 50_000, "words", streamed(partial, "arguments")[0])
     for api in APIS:
         row(f"An image going out, `{api}`", 1, "MB", sending(origin, api, image_request))
+    row("A larger one, `responses`", 10, "MB", sending(origin, "responses", image_request))
     for api in APIS:
         history = sending(origin, api, lambda turns: large_request(turns // 4))
         row(f"A long history, `{api}`", 2000, "turns", history)
