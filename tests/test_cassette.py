@@ -87,3 +87,16 @@ async def test_a_short_key_in_an_error_goes_and_a_common_word_stays(tmp_path, mo
         await outcomes(tp.LLM(base_url=server.base_url, headers=headers, transport=cassette), 2)
     text = cassette.path.read_text()
     assert "Your assistant." in text and "sk-1234" not in text
+
+
+async def test_a_header_added_around_the_cassette_is_sent_and_not_written(tmp_path):
+    class Signing(Cassette):
+        async def handle_async_request(self, request):
+            request.headers["x-token"] = "fresh-token"
+            return await super().handle_async_request(request)
+
+    path = tmp_path / "tape.json"
+    with ScriptedServer(["Hi"]) as server:
+        await tp.LLM(base_url=server.base_url, transport=Signing(path)).invoke("Hi")
+    assert server.requests[0].headers["x-token"] == "fresh-token"
+    assert "fresh-token" not in path.read_text()
