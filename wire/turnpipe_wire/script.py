@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, Protocol, cast, get_args
 
 import msgspec
 from msgspec import Struct
 
 from .items import Call, ToolCall
 from .response import Usage
+
+_Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
 
 
 class _Text(Struct, frozen=True):
@@ -26,7 +28,7 @@ class Reply(_Text, frozen=True, kw_only=True):
     calls: Sequence[Call] = ()
     reasoning: str | Sequence[str] = ""
     usage: Usage = Usage()
-    finish: Literal["stop", "length", "refusal", "pause"] = "stop"
+    finish: _Finish = "stop"
 
     fragment_size: int = 16  # Characters in each delta of a call's arguments.
     pace: float = 0  # Seconds before each delta.
@@ -37,8 +39,8 @@ class Reply(_Text, frozen=True, kw_only=True):
     reset: bool = False  # End a cut body by dropping the connection.
 
     def __post_init__(self) -> None:
-        if self.finish not in ("stop", "length", "refusal", "pause", "tool_calls"):
-            raise ValueError(f"finish is stop, length, refusal or pause, not {self.finish!r}")
+        if self.finish not in get_args(_Finish):
+            raise ValueError(f"finish is one of {get_args(_Finish)}, not {self.finish!r}")
 
     @property
     def text_deltas(self) -> Sequence[str]:

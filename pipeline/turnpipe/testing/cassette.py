@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+import ssl
 from collections.abc import AsyncIterator, Callable
 from os import PathLike
 from pathlib import Path
@@ -15,7 +16,7 @@ from msgspec import Struct
 from turnpipe_wire.errors import ConfigError, RequestError
 from turnpipe_wire.http.bodies import Body, GzipBody
 from turnpipe_wire.http.endpoint import Endpoint
-from turnpipe_wire.http.environment import proxy_for, tls_context
+from turnpipe_wire.http.environment import proxy_for, tls_for
 from turnpipe_wire.http.httpx_transport import ScopedBody
 from turnpipe_wire.surrogates import map_strings
 
@@ -167,9 +168,9 @@ class _Recording(httpx.AsyncByteStream):
 def _single_use_transport(endpoint: Endpoint) -> httpx.AsyncHTTPTransport:
     """It leaves nothing open, so a cassette needs no closing."""
     proxy, limits = proxy_for(endpoint), httpx.Limits(max_keepalive_connections=0)
-    return httpx.AsyncHTTPTransport(
-        tls_context(), proxy=proxy.url if proxy else None, limits=limits
-    )
+    # Plain http needs no trust store, and loading one takes milliseconds.
+    verify = tls_for(endpoint) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return httpx.AsyncHTTPTransport(verify, proxy=proxy.url if proxy else None, limits=limits)
 
 
 def _key(path: str, request: Any) -> str:

@@ -3,15 +3,8 @@
 from collections.abc import Sequence
 
 from ..codec import Body, Target
-from ..items import (
-    Item,
-)
-from ..openai_shared import (
-    STRICT,
-    instructions_for,
-    schema_format,
-    wants_json_object,
-)
+from ..items import Item
+from ..openai_shared import STRICT, instructions_for, schema_format, wants_json_object
 from ..request import TOOL_MODES, LLMRequest
 from ..strict import strict_if_possible
 from ..tools import Tool

@@ -33,7 +33,7 @@ class Connection(ABC):
         self.headers: dict[bytes, bytes] = {}
         # httptools calls these two without entering Python.
         self.on_body = self._chunks.append
-        self.on_header = self._fields.setdefault
+        self.on_header = self._fields.__setitem__
         self._parser = httptools.HttpResponseParser(self)
 
     @abstractmethod

@@ -30,8 +30,9 @@ class Endpoint:
         self.is_loopback = _is_loopback(self.host)
         usual_port = 443 if self.is_https else 80
         self.port = base.port or usual_port
-        authority = f"[{self.host}]" if ":" in self.host else self.host
-        authority += f":{self.port}" if self.port != usual_port else ""
+        name = f"[{self.host}]" if ":" in self.host else self.host
+        self.host_and_port = f"{name}:{self.port}"
+        authority = name if self.port == usual_port else self.host_and_port
         self.origin = f"{base.scheme}://{authority}"
         self.base_path = base.path.rstrip("/")
         query = f"?{base.query}" if base.query else ""

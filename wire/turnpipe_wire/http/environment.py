@@ -23,7 +23,9 @@ class Proxy(Struct, frozen=True):
         return f"Proxy({self.host})"  # Its URL may hold a password.
 
 
-def tls_context() -> ssl.SSLContext:
+def tls_for(endpoint: Endpoint) -> ssl.SSLContext | None:
+    if not endpoint.is_https:
+        return None
     return _loaded(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
@@ -52,8 +54,7 @@ def proxy_for(endpoint: Endpoint) -> Proxy | None:
     if (url := parse_url(address := address if "://" in address else f"http://{address}")) is None:
         del address  # A debugger that prints locals must not find its password here.
         raise ConfigError("HTTPS_PROXY must be an http(s) URL; for SOCKS, pass your own transport")
-    target = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
-    lines = [f"CONNECT {target}:{endpoint.port} HTTP/1.1", f"host: {target}:{endpoint.port}"]
+    lines = [f"CONNECT {endpoint.host_and_port} HTTP/1.1", f"host: {endpoint.host_and_port}"]
     if url.username or url.password:
         login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
         lines.append(f"proxy-authorization: Basic {b64encode(login).decode()}")

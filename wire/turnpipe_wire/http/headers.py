@@ -18,7 +18,7 @@ _DELAY_HEADERS = {b"retry-after-ms": 1000, b"x-ms-retry-after-ms": 1000, b"retry
 _NEEDED = {
     *_REQUEST_ID_HEADERS,
     *_DELAY_HEADERS,
-    *(b"content-encoding", b"content-length", b"content-type", b"server", b"transfer-encoding"),
+    *(b"content-encoding", b"content-length", b"server", b"transfer-encoding"),
 }
 
 

@@ -1,6 +1,7 @@
 """Connections on trio, which read only when asked and so need no backpressure of their own."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from time import monotonic
 
 import trio
@@ -11,6 +12,13 @@ from .transport import SOCKET_OPTIONS, DirectTransport
 
 
 class TrioTransport(DirectTransport):
+    def _reuse(self) -> Connection | None:
+        """No timer closes an idle connection here, so those that have expired go first."""
+        now = monotonic()
+        for expired in list(takewhile(lambda idle: idle.idle_until < now, self._idle)):
+            expired.close()
+        return super()._reuse()
+
     async def _dial(self, host: str, port: int, deadline: float) -> Connection:
         with _until(deadline):
             stream = await trio.open_tcp_stream(host, port)

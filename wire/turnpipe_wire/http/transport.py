@@ -13,7 +13,7 @@ from ..errors import ProviderError
 from .bodies import HttpReply
 from .connection import Connection
 from .endpoint import Endpoint
-from .environment import Proxy, tls_context
+from .environment import Proxy, tls_for
 from .faults import ConnectError
 
 CONNECT_TIMEOUT = 30.0
@@ -43,7 +43,7 @@ class DirectTransport(ABC):
 
     def __init__(self, endpoint: Endpoint, proxy: Proxy | None) -> None:
         self._endpoint, self._proxy = endpoint, proxy
-        self._tls = tls_context() if endpoint.is_https else None
+        self._tls = tls_for(endpoint)
         self._closed = False
         fields = [f"{name}: {value}" for name, value in endpoint.headers.items()]
         self._head = "\r\n".join([f"POST {endpoint.target} HTTP/1.1", *fields]).encode()
@@ -71,13 +71,8 @@ class DirectTransport(ABC):
         """A TCP connection, which calls `_forget` once it is closed."""
 
     def _reuse(self) -> Connection | None:
-        """The newest. On trio no timer closes the others, so those that have expired go here."""
-        idle = self._idle
-        while len(idle) > 1 and (oldest := next(iter(idle))).idle_until < monotonic():
-            del idle[oldest]
-            oldest.close()
-        while idle:
-            connection, _ = idle.popitem()
+        while self._idle:
+            connection, _ = self._idle.popitem()
             if connection.is_fresh():
                 return connection
             connection.close()

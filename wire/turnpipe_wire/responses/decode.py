@@ -191,7 +191,8 @@ class ResponsesDecoder(Decoder[_Event]):
         slot = self._slots.open(kind, index, item)
         if kind in CALLS:
             call_id, name = text_or_none(item.get("call_id")), text_or_none(item.get("name"))
-            self.has_calls, custom = True, kind == "custom_tool_call"
+            custom = kind == "custom_tool_call"
+            self.has_calls = True
             self.events.append(CallFragment(slot.label, "", call_id, name, True, custom=custom))
         return slot
 

@@ -4,16 +4,9 @@ import hashlib
 from collections.abc import Sequence
 
 from ..codec import Body, Target
-from ..items import (
-    Item,
-)
+from ..items import Item
 from ..jsonio import encode as to_json
-from ..openai_shared import (
-    STRICT,
-    instructions_for,
-    schema_format,
-    wants_json_object,
-)
+from ..openai_shared import STRICT, instructions_for, schema_format, wants_json_object
 from ..request import TOOL_MODES, LLMRequest
 from ..strict import strict_if_possible
 from ..tools import AnyTool, CustomTool, Tool, WebSearch

@@ -21,12 +21,7 @@ from ..items import (
 )
 from ..jsonio import encode as to_json
 from ..media import Image
-from ..openai_shared import (
-    data_url,
-    inline_file,
-    result_content,
-    text_files_as_text,
-)
+from ..openai_shared import data_url, inline_file, result_content, text_files_as_text
 
 
 def input_items(history: Sequence[Item], target: Target) -> list[Body]:
