@@ -14,7 +14,7 @@ import time
 from functools import cache
 
 import turnpipe as tp
-from turnpipe_wire.script import Reply, renderer_for
+from turnpipe_wire.apis.script import Reply, renderer_for
 from workload import ARGUMENT_KINDS, MODELS, PACE, STAMP, deltas
 
 # A provider sends about this many headers, and every client has to read them.

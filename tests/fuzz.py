@@ -13,9 +13,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["turnpipe_wire", "turnpipe_stages"]):
-    import turnpipe_wire.chat_completions
-    import turnpipe_wire.messages
-    import turnpipe_wire.responses  # noqa: F401
+    import turnpipe_wire.apis.chat_completions
+    import turnpipe_wire.apis.messages
+    import turnpipe_wire.apis.responses  # noqa: F401
     from strategies import outcome
     from support import APIS, split
     from test_properties import REAL, damage

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import turnpipe as tp
 from support import answering
 from turnpipe.testing import Reply
-from turnpipe_wire.script import renderer_for
+from turnpipe_wire.apis.script import renderer_for
 
 json_values = st.recursive(
     st.none()

@@ -4,11 +4,11 @@ import pytest
 
 import turnpipe as tp
 from support import PARIS, ROME
-from turnpipe_stages.account_usage import account_usage
-from turnpipe_stages.assemble_tool_calls import CallAssembler
-from turnpipe_stages.normalize_finish import normalize_finish
-from turnpipe_stages.wire_names import encode_wire_names, renamed, wire_name
-from turnpipe_wire.signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
+from turnpipe_stages.reply.account_usage import account_usage
+from turnpipe_stages.reply.assemble_tool_calls import CallAssembler
+from turnpipe_stages.reply.decode_wire_names import encode_wire_names, renamed, wire_name
+from turnpipe_stages.reply.normalize_finish import normalize_finish
+from turnpipe_wire.decode.signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
 
 TEXT = tp.Message("assistant", "Hi")
 BROKEN = BrokenCall("f", '{"a', "is broken")

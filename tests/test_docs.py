@@ -17,7 +17,7 @@ from strategies import frames_of
 from support import APIS, PARIS, PDF, PNG, ROOT
 from turnpipe.testing import Reply
 from turnpipe_wire.http import pools
-from turnpipe_wire.http.httpx_transport import HttpxTransport
+from turnpipe_wire.http.via_httpx import HttpxTransport
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DECISIONS = {

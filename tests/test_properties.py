@@ -13,7 +13,7 @@ import turnpipe as tp
 from strategies import frames_of, json_values, outcome, replies
 from support import chunk, load_cases, plain, respond, split, sse, text_of
 from turnpipe.testing import Reply
-from turnpipe_wire.sse import SSESplitter
+from turnpipe_wire.decode.sse import SSESplitter
 
 seeds = st.integers(0, 2**32)
 REAL = [case for case in load_cases() if case.status == 200 and 0 < len(case.body) < 20_000]

@@ -29,8 +29,9 @@ from sockets import (
 )
 from support import PARIS, events_of, eventually, plain, respond, text_of
 from turnpipe.testing import RawReply, Reply, ScriptedServer
-from turnpipe_wire.http import connection, pools
-from turnpipe_wire.http.httpx_transport import HttpxTransport
+from turnpipe_wire.http import pools
+from turnpipe_wire.http.direct import connection
+from turnpipe_wire.http.via_httpx import HttpxTransport
 
 BODY = answer()
 GZIP = HEAD + b"Content-Encoding: gzip\r\n"

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from turnpipe_stages.chain import Send, Stage
-from turnpipe_stages.fallback import Fallback
-from turnpipe_stages.hedge import Hedge
-from turnpipe_stages.limit import Limit
-from turnpipe_stages.partial_json import PartialJSON
-from turnpipe_stages.partial_values import PartialValues
-from turnpipe_stages.retry import Retry
-from turnpipe_stages.split_thinking import SplitThinking
-from turnpipe_stages.store_artifacts import ArtifactStore, artifact_refs
-from turnpipe_stages.validate import Validate
-from turnpipe_wire.decisions import (
+from turnpipe_stages.output.partial_json import PartialJSON
+from turnpipe_stages.output.partial_values import PartialValues
+from turnpipe_stages.output.split_thinking import SplitThinking
+from turnpipe_stages.output.store_artifacts import ArtifactStore, artifact_refs
+from turnpipe_stages.output.validate import Validate
+from turnpipe_stages.resilience.fallback import Fallback
+from turnpipe_stages.resilience.hedge import Hedge
+from turnpipe_stages.resilience.limit import Limit
+from turnpipe_stages.resilience.retry import Retry
+from turnpipe_wire.apis.system_one import (
     Answer,
     ChoiceAnswer,
     ChoiceQuestion,
@@ -34,7 +34,8 @@ from turnpipe_wire.errors import (
     TruncatedStreamError,
     TurnpipeError,
 )
-from turnpipe_wire.events import (
+from turnpipe_wire.servers.profile import Profile
+from turnpipe_wire.values.events import (
     Done,
     Event,
     PartialValue,
@@ -43,8 +44,8 @@ from turnpipe_wire.events import (
     TextDelta,
     ToolCallDelta,
 )
-from turnpipe_wire.info import LLMModelInfo
-from turnpipe_wire.items import (
+from turnpipe_wire.values.info import LLMModelInfo
+from turnpipe_wire.values.items import (
     Citation,
     CustomToolCall,
     HostedToolCall,
@@ -57,21 +58,20 @@ from turnpipe_wire.items import (
     ToolCall,
     ToolResult,
 )
-from turnpipe_wire.media import ArtifactRef, File, Image
-from turnpipe_wire.profile import Profile
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.response import Finish, LLMResponse, Usage
-from turnpipe_wire.tools import CustomTool, ImageGeneration, Tool, WebSearch
+from turnpipe_wire.values.media import ArtifactRef, File, Image
+from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.response import Finish, LLMResponse, Usage
+from turnpipe_wire.values.tools import CustomTool, ImageGeneration, Tool, WebSearch
 
 from .artifacts import FileArtifactStore
-from .catalog import ModelCatalog, ModelSettings
+from .config.catalog import ModelCatalog, ModelSettings
 from .cost import price
 from .llm import LLM
 from .stream import EventStream
 from .system_one import Jev, SystemOne
-from .tool_loop import RunDone, TurnDone
-from .tool_run import RunEvent, ToolRun, run_tools
-from .toolbox import ToolFunction
+from .tools.loop import RunDone, TurnDone
+from .tools.run import RunEvent, ToolRun, run_tools
+from .tools.toolbox import ToolFunction
 
 if TYPE_CHECKING:
     from .blocking import BlockingLLM

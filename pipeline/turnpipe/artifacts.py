@@ -9,10 +9,10 @@ from pathlib import Path
 
 import anyio
 
-from turnpipe_stages.store_artifacts import artifact_refs
+from turnpipe_stages.output.store_artifacts import artifact_refs
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.media import ArtifactRef
-from turnpipe_wire.request import LLMRequest
+from turnpipe_wire.values.media import ArtifactRef
+from turnpipe_wire.values.request import LLMRequest
 
 from .atomic_write import write_atomically
 

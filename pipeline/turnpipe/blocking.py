@@ -13,14 +13,14 @@ from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal
 
 from turnpipe_wire.errors import TurnpipeError
-from turnpipe_wire.events import Done, Event, PartialValue, response_so_far
-from turnpipe_wire.request import LLMRequest, as_request
-from turnpipe_wire.response import LLMResponse
+from turnpipe_wire.values.events import Done, Event, PartialValue, response_so_far
+from turnpipe_wire.values.request import LLMRequest, as_request
+from turnpipe_wire.values.response import LLMResponse
 
 from .llm import LLM
-from .tool_loop import RunDone
-from .tool_run import run_tools
-from .toolbox import ToolFunction
+from .tools.loop import RunDone
+from .tools.run import run_tools
+from .tools.toolbox import ToolFunction
 
 T = TypeVar("T")
 

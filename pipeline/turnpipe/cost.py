@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from turnpipe_wire.errors import ConfigError
-from turnpipe_wire.response import LLMResponse
+from turnpipe_wire.values.response import LLMResponse
 
 
 def price(response: LLMResponse, *, provider: str | None = None) -> Decimal | None:

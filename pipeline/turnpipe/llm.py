@@ -5,24 +5,24 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from turnpipe_stages.call_model import CallModel
 from turnpipe_stages.chain import Chain, Send, Stage
-from turnpipe_stages.store_artifacts import ArtifactStore, StoreArtifacts
+from turnpipe_stages.output.store_artifacts import ArtifactStore, StoreArtifacts
+from turnpipe_stages.reply.decode import CallModel
 from turnpipe_stages.telemetry import Telemetry
 from turnpipe_wire.client import WireClient
 from turnpipe_wire.codec import APIS, codec_for
 from turnpipe_wire.errors import ConfigError, RequestError
-from turnpipe_wire.events import Event
 from turnpipe_wire.http.client import HttpClient
-from turnpipe_wire.info import LLMModelInfo
-from turnpipe_wire.profile import Profile
-from turnpipe_wire.request import LLMRequest, as_request, with_defaults
-from turnpipe_wire.response import LLMResponse
-from turnpipe_wire.tools import ImageGeneration
+from turnpipe_wire.servers.profile import Profile
+from turnpipe_wire.values.events import Event
+from turnpipe_wire.values.info import LLMModelInfo
+from turnpipe_wire.values.request import LLMRequest, as_request, with_defaults
+from turnpipe_wire.values.response import LLMResponse
+from turnpipe_wire.values.tools import ImageGeneration
 
-from .catalog import ModelCatalog
-from .config_file import options_from_file
-from .settings import checked_stages, endpoint_for, profile_for, store_for, validated
+from .config.catalog import ModelCatalog
+from .config.file import options_from_file
+from .config.settings import checked_stages, endpoint_for, profile_for, store_for, validated
 from .stream import EventStream, drain
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from turnpipe_stages.chain import Chain, Flow
 from turnpipe_wire.errors import TurnpipeError
-from turnpipe_wire.events import Done, Event, response_so_far
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.response import LLMResponse
+from turnpipe_wire.values.events import Done, Event, response_so_far
+from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.response import LLMResponse
 
 E = TypeVar("E")
 

@@ -5,14 +5,14 @@ from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
-from turnpipe_wire.decisions import Answer, Question, decode_answers, encode_questions
+from turnpipe_wire.apis.system_one import Answer, Question, decode_answers, encode_questions
 from turnpipe_wire.errors import ProviderError, RequestError
+from turnpipe_wire.errors.limits import MAX_EVENT, MIB, over_limit
 from turnpipe_wire.http.client import HttpClient
 from turnpipe_wire.http.endpoint import Endpoint
 from turnpipe_wire.http.faults import explain, sealed
-from turnpipe_wire.limits import MAX_EVENT, MIB, over_limit
 
-from .settings import validated
+from .config.settings import validated
 
 if TYPE_CHECKING:
     import httpx

@@ -14,9 +14,9 @@ from typing import Any, Protocol, TypeAlias
 import anyio
 from msgspec import Struct
 
-from turnpipe_wire.events import Event
-from turnpipe_wire.info import LLMModelInfo
-from turnpipe_wire.request import LLMRequest
+from turnpipe_wire.values.events import Event
+from turnpipe_wire.values.info import LLMModelInfo
+from turnpipe_wire.values.request import LLMRequest
 
 Stage: TypeAlias = Callable[[LLMRequest, "Send"], AsyncIterator[Event]]
 

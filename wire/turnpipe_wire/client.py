@@ -6,17 +6,17 @@ from contextlib import suppress
 from time import monotonic
 
 from .codec import Codec, Target
+from .decode.reader import ReplyReader
+from .decode.signals import End, ReplySteps
+from .encode.prepare import prepare
 from .errors import ProviderError
-from .events import Event, unfinished
 from .http.bodies import HttpReply
 from .http.client import HttpClient
 from .http.faults import explain, sealed
-from .prepare import prepare
-from .profile import Profile
-from .reader import ReplyReader
-from .request import LLMRequest
-from .signals import End, ReplySteps
-from .surrogates import map_strings, mend
+from .lenient import map_strings, mend
+from .servers.profile import Profile
+from .values.events import Event, unfinished
+from .values.request import LLMRequest
 
 # Usage may follow a finish reason, but a server that then hangs must not hold up a whole reply.
 _WAIT_AFTER_FINISH = 3.0

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias, TypeGuard
 
 from msgspec import Struct
 
-from .decoder import Decoder
-from .items import Item, Opaque
-from .profile import Profile
-from .request import LLMRequest
+from .decode.decoder import Decoder
+from .servers.profile import Profile
+from .values.items import Item, Opaque
+from .values.request import LLMRequest
 
 APIS = ("responses", "chat_completions", "messages")
 
@@ -74,5 +74,5 @@ OPENAI = Vendor(
 
 
 def codec_for(api: str) -> Codec:
-    codec: Codec = import_module(f"{__package__}.{api}").CODEC
+    codec: Codec = import_module(f"{__package__}.apis.{api}").CODEC
     return codec

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from .errors import RequestError
-from .limits import MAX_DEPTH, over_limit
-from .surrogates import mend
+from .errors.limits import MAX_DEPTH, over_limit
+from .lenient import mend
 
 # Each level takes two brackets, so valid JSON this short cannot be too deep.
 ALWAYS_SHALLOW = 2 * MAX_DEPTH + 1

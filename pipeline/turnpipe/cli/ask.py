@@ -7,8 +7,8 @@ from time import perf_counter
 from typing import Any
 
 from turnpipe_wire.errors import ConfigError, InvalidOutputError, ProviderError
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.response import Finish, LLMResponse
+from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.response import Finish, LLMResponse
 
 from ..llm import LLM
 from .options import llm_options

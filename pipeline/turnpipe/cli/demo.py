@@ -8,17 +8,17 @@ import msgspec
 
 from turnpipe_wire.codec import APIS
 from turnpipe_wire.errors import InvalidOutputError, TruncatedStreamError
-from turnpipe_wire.events import TextDelta
-from turnpipe_wire.items import ToolCall, ToolResult
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.response import Usage
-from turnpipe_wire.tools import Tool
+from turnpipe_wire.values.events import TextDelta
+from turnpipe_wire.values.items import ToolCall, ToolResult
+from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.response import Usage
+from turnpipe_wire.values.tools import Tool
 
-from ..config_file import read_toml
+from ..config.file import read_toml
 from ..llm import LLM
 from ..testing import Reply, ScriptedServer
-from ..tool_loop import RunDone
-from ..tool_run import RunEvent, run_tools
+from ..tools.loop import RunDone
+from ..tools.run import RunEvent, run_tools
 from .options import llm_options
 from .terminal import say
 

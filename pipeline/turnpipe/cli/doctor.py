@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnpipe_stages.retry import Retry
+from turnpipe_stages.resilience.retry import Retry
 from turnpipe_wire.codec import APIS
 from turnpipe_wire.errors import (
     InvalidOutputError,
@@ -17,11 +17,11 @@ from turnpipe_wire.errors import (
     RequestError,
     RetryableProviderError,
 )
-from turnpipe_wire.events import ReasoningDelta, TextDelta
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.tools import Tool
+from turnpipe_wire.values.events import ReasoningDelta, TextDelta
+from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.tools import Tool
 
-from ..config_file import TABLES
+from ..config.file import TABLES
 from ..llm import LLM
 from .demo import PROMPT, get_weather
 from .options import llm_options

@@ -12,7 +12,7 @@ import msgspec
 
 from turnpipe_wire.codec import APIS, codec_for
 from turnpipe_wire.errors import ConfigError, ProviderError
-from turnpipe_wire.limits import MAX_REPLY
+from turnpipe_wire.errors.limits import MAX_REPLY
 
 from ..llm import LLM
 from ..testing.cassette import Exchange, load_exchanges

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from ..config_file import TABLES, options_from_file
+from ..config.file import TABLES, options_from_file
 
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:

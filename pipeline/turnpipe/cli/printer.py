@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from turnpipe_wire.events import Event, ReasoningDelta, TextDelta
+from turnpipe_wire.values.events import Event, ReasoningDelta, TextDelta
 
 from .terminal import json_line, note, visible
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from turnpipe_wire.errors import ConfigError, RequestError
-from turnpipe_wire.items import Message, Part
-from turnpipe_wire.media import File, Image
-from turnpipe_wire.request import LLMRequest
+from turnpipe_wire.values.items import Message, Part
+from turnpipe_wire.values.media import File, Image
+from turnpipe_wire.values.request import LLMRequest
 
 from .terminal import note
 

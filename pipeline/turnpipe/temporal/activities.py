@@ -11,15 +11,15 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from turnpipe_wire.errors import ProviderError, RequestError, TurnpipeError, is_transient
-from turnpipe_wire.events import Restart
-from turnpipe_wire.items import Call, ToolResult
-from turnpipe_wire.request import LLMRequest
-from turnpipe_wire.response import LLMResponse
-from turnpipe_wire.tools import CustomTool, Tool
+from turnpipe_wire.values.events import Restart
+from turnpipe_wire.values.items import Call, ToolResult
+from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.response import LLMResponse
+from turnpipe_wire.values.tools import CustomTool, Tool
 
 from ..llm import LLM
-from ..tool_run import RunEvent
-from ..toolbox import Toolbox, ToolFunction
+from ..tools.run import RunEvent
+from ..tools.toolbox import Toolbox, ToolFunction
 from .converter import check_size
 
 CALL_MODEL = "turnpipe.call_model"

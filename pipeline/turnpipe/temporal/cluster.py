@@ -16,13 +16,13 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from turnpipe_wire.errors import ConfigError, TurnpipeError
-from turnpipe_wire.request import LLMRequest, as_request
+from turnpipe_wire.values.request import LLMRequest, as_request
 
-from ..config_file import read_toml
+from ..config.file import read_toml
+from ..config.settings import converted
 from ..llm import LLM
-from ..settings import converted
-from ..tool_loop import RunDone
-from ..toolbox import ToolFunction
+from ..tools.loop import RunDone
+from ..tools.toolbox import ToolFunction
 from .activities import Activities, OnEvent
 from .converter import DATA_CONVERTER
 from .workflows import ToolWorkflow

@@ -15,7 +15,7 @@ from temporalio.converter import (
 import turnpipe
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode
-from turnpipe_wire.value import Value
+from turnpipe_wire.values.base import Value
 
 MAX_PAYLOAD = 2_000_000
 

@@ -11,12 +11,12 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 
 from turnpipe_wire.errors import MaxTurnsError, TurnpipeError
-from turnpipe_wire.items import ToolResult
-from turnpipe_wire.request import LLMRequest, as_request
-from turnpipe_wire.response import LLMResponse
-from turnpipe_wire.tools import CustomTool, Tool
+from turnpipe_wire.values.items import ToolResult
+from turnpipe_wire.values.request import LLMRequest, as_request
+from turnpipe_wire.values.response import LLMResponse
+from turnpipe_wire.values.tools import CustomTool, Tool
 
-from ..tool_loop import RunDone, ToolLoop
+from ..tools.loop import RunDone, ToolLoop
 from .activities import CALL_MODEL, LIST_TOOLS, RUN_TOOL
 from .converter import check_size
 

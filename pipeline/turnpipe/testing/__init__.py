@@ -1,6 +1,6 @@
 """Stand-ins for models and servers. They plug in where the real ones do."""
 
-from turnpipe_wire.script import Reply
+from turnpipe_wire.apis.script import Reply
 
 from .cassette import Cassette, CassetteError
 from .fake_llm import FakeLLM

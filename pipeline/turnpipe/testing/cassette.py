@@ -17,8 +17,8 @@ from turnpipe_wire.errors import ConfigError, RequestError
 from turnpipe_wire.http.bodies import Body, GzipBody
 from turnpipe_wire.http.endpoint import Endpoint
 from turnpipe_wire.http.environment import proxy_for, tls_for
-from turnpipe_wire.http.httpx_transport import ScopedBody
-from turnpipe_wire.surrogates import map_strings
+from turnpipe_wire.http.via_httpx import ScopedBody
+from turnpipe_wire.lenient import map_strings
 
 from ..atomic_write import write_atomically
 

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from turnpipe_stages.chain import Send, Stage
-from turnpipe_wire.events import Done, Event
-from turnpipe_wire.items import Call, Message, Reasoning
-from turnpipe_wire.request import LLMRequest
+from turnpipe_wire.values.events import Done, Event
+from turnpipe_wire.values.items import Call, Message, Reasoning
+from turnpipe_wire.values.request import LLMRequest
 
+from ..config.settings import checked_stages
 from ..llm import LLM
-from ..settings import checked_stages
 from .playback import Entry, RawReply, Script, as_http, chunks_of
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from turnpipe_wire.decisions import (
+from turnpipe_wire.apis.system_one import (
     Answer,
     ChoiceAnswer,
     ChoiceQuestion,

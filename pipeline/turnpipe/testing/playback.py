@@ -8,14 +8,14 @@ import httpx
 import msgspec
 from msgspec import Struct
 
+from turnpipe_wire.apis.script import Frame, Reply, renderer_for
 from turnpipe_wire.errors import (
     ContextOverflowError,
     ProviderError,
     RetryableProviderError,
     TurnpipeError,
 )
-from turnpipe_wire.items import Call
-from turnpipe_wire.script import Frame, Reply, renderer_for
+from turnpipe_wire.values.items import Call
 
 R = TypeVar("R")
 

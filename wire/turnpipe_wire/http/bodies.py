@@ -8,7 +8,8 @@ from typing import Protocol
 import anyio
 from msgspec import Struct
 
-from ..decoder import malformed
+from turnpipe_wire.decode.decoder import malformed
+
 from .headers import request_id
 
 PIECE = 64 * 1024

@@ -4,10 +4,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from ..decoder import malformed
-from ..errors import ProviderError
-from ..failures import error_for_status
-from ..limits import MAX_ERROR_BODY
+from turnpipe_wire.decode.decoder import malformed
+from turnpipe_wire.errors import ProviderError
+from turnpipe_wire.errors.classify import error_for_status
+from turnpipe_wire.errors.limits import MAX_ERROR_BODY
+
 from .bodies import Body, GzipBody, HttpReply
 from .endpoint import Endpoint
 from .headers import retry_after
@@ -26,7 +27,7 @@ class HttpClient:
         self.endpoint = endpoint
         self._pools = Pools(endpoint) if transport is None else None
         if transport is not None:
-            from .httpx_transport import HttpxTransport
+            from .via_httpx import HttpxTransport
 
             self._given = HttpxTransport(endpoint, transport)
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import SplitResult, quote, urlsplit
 
-from ..errors import ConfigError
-from ..secrets import Secrets
+from turnpipe_wire.errors import ConfigError
+from turnpipe_wire.secrets import Secrets
 
 _FIXED_HEADERS = {
     "content-type": "application/json",

@@ -8,7 +8,8 @@ from urllib.parse import unquote_to_bytes
 
 from msgspec import Struct
 
-from ..errors import ConfigError
+from turnpipe_wire.errors import ConfigError
+
 from .endpoint import Endpoint, parse_url
 
 

@@ -3,8 +3,9 @@
 import re
 import ssl
 
-from ..errors import InvalidOutputError, ProviderError, RetryableProviderError
-from ..surrogates import map_strings, mend
+from turnpipe_wire.errors import InvalidOutputError, ProviderError, RetryableProviderError
+from turnpipe_wire.lenient import map_strings, mend
+
 from .bodies import HttpReply
 from .endpoint import Endpoint
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from functools import lru_cache
 
-from ..presets import CLOSE_AFTER_STREAMS
+from turnpipe_wire.servers.presets import CLOSE_AFTER_STREAMS
 
 _REQUEST_ID_HEADERS = (
     b"x-request-id",

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 
 import anyio
 
+from .direct.on_asyncio import AsyncioTransport
+from .direct.transport import DirectTransport
 from .endpoint import Endpoint
 from .environment import Proxy, proxy_for
-from .on_asyncio import AsyncioTransport
-from .transport import DirectTransport
 
 _Pool = tuple[DirectTransport, AsyncGenerator[None, None]]
 
@@ -38,7 +38,7 @@ def new_transport(endpoint: Endpoint, proxy: Proxy | None) -> DirectTransport:
     """For the running event loop."""
     if isinstance(_running_loop(), asyncio.AbstractEventLoop):
         return AsyncioTransport(endpoint, proxy)
-    from .on_trio import TrioTransport
+    from .direct.on_trio import TrioTransport
 
     return TrioTransport(endpoint, proxy)
 

@@ -1,0 +1,1 @@
+"""The tool loop, which runs a model's calls until it answers."""

@@ -1,0 +1,1 @@
+"""Stages that check or reshape what a model wrote."""

@@ -1,0 +1,1 @@
+"""Stages that keep calls working when servers fail, stall or limit their rate."""

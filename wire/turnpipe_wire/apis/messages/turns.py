@@ -1,0 +1,192 @@
+"""A history as alternating user and assistant messages."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.decode.decoder import member
+from turnpipe_wire.errors import RequestError
+from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.values.items import (
+    CustomToolCall,
+    Item,
+    Message,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolResult,
+)
+from turnpipe_wire.values.media import File
+
+_THINKING = ("thinking", "redacted_thinking")
+
+
+# Most of a long history is these two, and a Struct is cheaper than a dict to build and to encode.
+class _Turn(Struct):
+    role: str
+    content: list[Any]
+
+
+class _Text(Struct, tag="text", gc=False):
+    text: str
+
+
+class Turns:
+    def __init__(self, target: Target, preamble: object) -> None:
+        self._target = target
+        self._preamble = preamble
+        self._messages: list[_Turn] = []
+        self._hash: Any = None
+        self._hashed = 0
+        self._has_own_blocks = False  # The last message holds thinking or hosted work.
+
+    def build(self, history: Sequence[Item]) -> list[_Turn]:
+        messages = self._messages
+        blocks: list[Any] = []
+        new: list[Any]
+        role = None
+        item: Any
+        for item in history:
+            kind = type(item)
+            speaker = (
+                item.role if kind is Message else "user" if kind is ToolResult else "assistant"
+            )
+            if kind is Message:
+                if speaker != "user" and speaker != "assistant":
+                    continue
+                if type(text := item.content) is str and not item.citations:
+                    new = [_Text(text)] if text and not text.isspace() else []
+                else:
+                    new = self._message_blocks(item)
+            elif kind is ToolResult:
+                new = [_result(item)]
+            elif kind is ToolCall or kind is CustomToolCall:
+                arguments = item.arguments
+                new = [{"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}]
+                if item.opaque and self._target.issued(item.opaque):
+                    new[0] |= item.opaque.data
+            else:
+                new = self._own_blocks(item)
+            if not new:
+                continue
+            if speaker != role and self._has_own_blocks and self._end_turn(paused=False):
+                role, blocks = astuple(messages[-1]) if messages else (None, [])
+            if speaker == role:
+                blocks += new
+            else:
+                role, blocks = speaker, new
+                messages.append(_Turn(role, blocks))
+            if kind is not Message and kind is not ToolResult and kind is not ToolCall:
+                self._has_own_blocks = True
+        if self._has_own_blocks:
+            self._end_turn(paused=True)
+        if not messages:
+            raise RequestError("the request has no message with any content")
+        return messages
+
+    def prefix_digest(self) -> str:
+        """Of all that comes before the assistant turn that is being built, or is next.
+
+        The server refuses a thinking block unless that prefix is the one it was written after.
+        """
+        if self._hash is None:
+            self._hash = hashlib.sha256(to_json(self._preamble))
+        messages = self._messages
+        end = len(messages) - (bool(messages) and messages[-1].role == "assistant")
+        for message in messages[self._hashed : max(end - 1, 0)]:
+            self._hash.update(to_json(message))
+        self._hashed = max(self._hashed, end - 1)
+        # The last one can still grow, if the turn after it turns out to have nothing to send.
+        with_last = self._hash.copy()
+        with_last.update(to_json(messages[end - 1 : end]))
+        digest: str = with_last.hexdigest()[:32]
+        return digest
+
+    def _own_blocks(self, item: Any) -> list[Body]:
+        opaque = item.opaque
+        if not self._target.issued(opaque):
+            return []
+        if type(item) is Reasoning and (
+            self._target.profile.replay_reasoning == "never"
+            or opaque.bound_to != self.prefix_digest()
+        ):
+            return []
+        return [opaque.data]
+
+    def _end_turn(self, paused: bool) -> bool:
+        """Take out what an unfinished turn left dangling. True if that leaves no turn at all."""
+        self._has_own_blocks = False
+        blocks = self._messages[-1].content
+        if not paused and all(member(block, "type") != "tool_use" for block in blocks):
+            answered = [member(block, "tool_use_id") for block in blocks]
+            blocks[:] = [
+                b
+                for b in blocks
+                if member(b, "type") != "server_tool_use" or b.get("id") in answered
+            ]
+        while blocks and member(blocks[-1], "type") in _THINKING:
+            blocks.pop()
+        if not blocks:
+            self._messages.pop()
+        return not blocks
+
+    def _message_blocks(self, message: Message) -> list[Body]:
+        cited = [c for c in message.citations if self._target.issued(c.opaque)]
+        if not cited:
+            return _blocks([message.content] if type(message.content) is str else message.content)
+        # A citation covers a whole block, so the text is split where it was joined.
+        text, position = message.text, 0
+        pieces: list[tuple[str, list[Body]]] = []
+        for (start, end), group in groupby(cited, lambda c: (c.start, c.end)):
+            if position <= start <= end:
+                sources = [citation.opaque.data for citation in group if citation.opaque]
+                pieces += [(text[position:start], []), (text[start:end], sources)]
+                position = end
+        blocks: list[Body] = []
+        for piece, sources in [*pieces, (text[position:], [])]:
+            if piece.strip():
+                blocks.append({"type": "text", "text": piece})
+                if sources:
+                    blocks[-1]["citations"] = sources
+            elif blocks:  # A block of white space alone is refused.
+                blocks[-1]["text"] += piece
+        return blocks
+
+
+def _result(result: ToolResult) -> Body:
+    block: Body = {"type": "tool_result", "tool_use_id": result.call_id}
+    content = result.content if type(result.content) is str else _blocks(result.content)
+    if content:
+        block["content"] = content
+    if result.is_error:
+        block |= {"content": content or "The tool failed.", "is_error": True}
+    return block
+
+
+def _blocks(parts: Sequence[Part]) -> list[Body]:
+    return [_block(part) for part in parts if not isinstance(part, str) or part.strip()]
+
+
+def _block(part: Part) -> Body:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source: Body
+    if part.url:
+        source = {"type": "url", "url": part.url}
+    elif part.file_id:
+        source = {"type": "file", "file_id": part.file_id}
+    elif isinstance(part, File) and (text := part.text) is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    else:
+        source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    if not isinstance(part, File):
+        return {"type": "image", "source": source}
+    if source["type"] == "base64" and part.media_type != "application/pdf":
+        raise RequestError(f"the messages API takes PDF and text files, not {part.media_type}")
+    title = {"title": part.filename} if part.filename else {}
+    return {"type": "document", "source": source, **title}

@@ -1,0 +1,170 @@
+"""A history as Responses input items."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from turnpipe_wire.apis.openai_shared import (
+    data_url,
+    inline_file,
+    result_content,
+    text_files_as_text,
+)
+from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.errors import RequestError
+from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.values.items import (
+    Content,
+    CustomToolCall,
+    HostedToolCall,
+    Item,
+    Message,
+    Opaque,
+    OpaqueItem,
+    Part,
+    Reasoning,
+    ToolCall,
+    ToolResult,
+    text_of,
+)
+from turnpipe_wire.values.media import Image
+
+
+def input_items(history: Sequence[Item], target: Target) -> list[Body]:
+    """Reasoning goes back only with what followed it, and item ids only with their reasoning."""
+    wire: list[Body] = []
+    custom_calls = set()
+    reasoning: list[Body] = []  # Waits for an item to follow it.
+    reasoning_id = None
+    item: Any
+    for item in history:
+        kind = type(item)
+        if kind is ToolResult or (kind is Message and item.role != "assistant"):
+            if kind is Message:
+                content = item.content if type(item.content) is str else _content(item.content)
+                wire.append({"type": "message", "role": item.role, "content": content})
+            else:
+                wire.append(_result(item, item.call_id in custom_calls))
+            if reasoning_id or reasoning:
+                reasoning, reasoning_id = [], None
+            continue
+        own = item.opaque if item.opaque and target.issued(item.opaque) else None
+        if kind is Reasoning:
+            if own and _can_replay(own.data, target):
+                reasoning.append({"summary": [], **own.data})
+                reasoning_id = own.data.get("id")
+            continue
+        intact = own is not None and own.bound_to in (None, reasoning_id)
+        if kind is ToolCall:
+            arguments = to_json(item.arguments).decode()
+            entry: Body | None = {
+                "type": "function_call",
+                "call_id": item.id,
+                "name": item.name,
+                "arguments": arguments,
+            }
+        elif kind is CustomToolCall:
+            custom_calls.add(item.id)
+            call = {"call_id": item.id, "name": item.name, "input": item.input}
+            entry = {"type": "custom_tool_call", **call}
+        elif kind is Message:
+            entry = _assistant_message(item, own if intact else None)
+        else:
+            entry = _provider_item(item, own, intact)
+        if entry and own:
+            entry |= own.data if intact else {k: v for k, v in own.data.items() if k != "id"}
+        if reasoning:
+            if entry and intact:
+                wire += reasoning
+            else:
+                reasoning_id = None
+            reasoning = []
+        if entry and kind is Message and own is None:
+            wire.insert(_before_calls(wire), entry)
+        elif entry:
+            wire.append(entry)
+    return wire
+
+
+def _before_calls(wire: list[Body]) -> int:
+    """Some servers refuse text between a call and its result."""
+    position = len(wire)
+    while position and "name" in (last := wire[position - 1]):
+        if "call_id" not in last or "id" in last:
+            break
+        position -= 1
+    return position
+
+
+def _can_replay(reasoning: Body, target: Target) -> bool:
+    """With `store: false` an id alone cannot be resolved, so the item must carry its state."""
+    policy = target.profile.replay_reasoning
+    in_the_clear = policy == "always" and reasoning.get("content")
+    return policy != "never" and bool(reasoning.get("encrypted_content") or in_the_clear)
+
+
+def _assistant_message(message: Message, own: Opaque | None) -> Body | None:
+    text = message.text
+    if not (own and "id" in own.data):
+        return {"type": "message", "role": "assistant", "content": text} if text else None
+    if not (text or own.bound_to):
+        return None
+    annotations = [citation.opaque.data for citation in message.citations if citation.opaque]
+    part: Body = {"type": "output_text", "text": text, "annotations": annotations}
+    if message.refusal:
+        part = {"type": "refusal", "refusal": text}
+    return {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
+
+
+def _provider_item(
+    item: HostedToolCall | OpaqueItem, own: Opaque | None, intact: bool
+) -> Body | None:
+    if own is None:
+        return None
+    # Without its reasoning an item must lose its id, which only these can do.
+    if not intact and (isinstance(item, HostedToolCall) or not _stands_without_id(own.data)):
+        return None
+    entry = {"type": own.data.get("type")}
+    if isinstance(item, HostedToolCall) and item.image:
+        if item.image.data is None:
+            raise RequestError("the history holds a generated image: give the LLM `artifacts=`")
+        entry["result"] = item.image.data
+    return entry
+
+
+def _stands_without_id(data: Body) -> bool:
+    return "encrypted_content" in data or data.get("type") in (
+        "apply_patch_call",
+        "shell_call",
+        "shell_call_output",
+        "tool_search_call",
+        "tool_search_output",
+    )
+
+
+def _result(result: ToolResult, custom: bool) -> Body:
+    output: Any = result.content
+    if result.is_error or type(output) is not str:
+        content = result_content(result)
+        only_text = isinstance(content, str) or all(isinstance(part, str) for part in content)
+        output = text_of(content) if only_text else _content(content)
+    kind = "custom_tool_call_output" if custom else "function_call_output"
+    return {"type": kind, "call_id": result.call_id, "output": output}
+
+
+def _content(content: Content) -> list[Body]:
+    return [_part(part) for part in text_files_as_text(content) if part]
+
+
+def _part(part: Part) -> Body:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    source: Body
+    if part.file_id:
+        source = {"file_id": part.file_id}
+    elif isinstance(part, Image):
+        source = {"image_url": part.url or data_url(part)}
+    else:
+        source = {"file_url": part.url} if part.url else inline_file(part)
+    if isinstance(part, Image):
+        return {"type": "input_image", **source, "detail": part.detail or "auto"}
+    return {"type": "input_file", **source}

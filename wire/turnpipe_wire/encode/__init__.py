@@ -1,0 +1,1 @@
+"""The steps from an `LLMRequest` to an `HttpRequest` that all APIs share."""

@@ -1,0 +1,93 @@
+"""A request, checked against the API and the profile, as the bytes to send."""
+
+import math
+from typing import Any
+
+from turnpipe_wire.codec import Body, Codec, Target
+from turnpipe_wire.decode.decoder import Decoder
+from turnpipe_wire.errors import RequestError
+from turnpipe_wire.jsonio import encode
+from turnpipe_wire.servers.profile import Profile
+from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
+from turnpipe_wire.values.tools import CustomTool, ImageGeneration, Tool, WebSearch
+
+from .history import checked_history
+
+_TOOL_KINDS: dict[type, str] = {
+    Tool: "function",
+    CustomTool: "custom",
+    WebSearch: WebSearch.name,
+    ImageGeneration: ImageGeneration.name,
+}
+
+
+def prepare(
+    request: LLMRequest, codec: Codec, target: Target, streaming: bool
+) -> tuple[bytes, Decoder[Any]]:
+    """The body to post, and the decoder for its reply."""
+    _check_options(request, codec, target.profile)
+    if request.tools or request.tool_choice:
+        _check_tools(request, codec, target.profile)
+    history = checked_history(request.input, codec.call_id, target)
+    body, decoder = codec.open(request, history, target, streaming)
+    if streaming:
+        body["stream"] = True
+    for field in target.profile.omit_fields:
+        body.pop(field, None)
+    return encode(merged(body, request.extra) if request.extra else body), decoder
+
+
+def merged(body: Body, extra: Body) -> Body:
+    result = dict(body)
+    for key, value in extra.items():
+        both_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
+        result[key] = merged(body[key], value) if both_objects else value
+    return result
+
+
+def _check_options(request: LLMRequest, codec: Codec, profile: Profile) -> None:
+    for option in codec.missing_options:
+        if getattr(request, option) not in (None, ()):
+            raise RequestError(f"the {codec.api} API has no `{option}`: leave it unset")
+    for option in profile.refused_options:
+        if getattr(request, option) not in (None, ()):
+            raise _outside(profile, f"`{option}`", "refused_options")
+    if request.schema is not None and profile.structured_output == "none":
+        raise _outside(profile, f"a schema on {codec.api}", "structured_output")
+    limit = request.max_output_tokens
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise RequestError(f"max_output_tokens must be a positive integer, not {limit!r}")
+    for number in request.temperature, request.top_p:
+        if number is not None and not (isinstance(number, int | float) and math.isfinite(number)):
+            raise RequestError(f"temperature and top_p must be finite numbers, not {number!r}")
+    if request.extra and ("model" in request.extra or "stream" in request.extra):
+        raise RequestError(
+            "`extra` may not set model or stream: use `model=`, and stream or invoke"
+        )
+
+
+def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
+    for tool_type in dict.fromkeys(map(type, request.tools)):
+        kind = _TOOL_KINDS[tool_type]
+        if kind not in codec.tool_kinds:
+            raise RequestError(f"the {codec.api} API has no {tool_type.__name__}")
+        if kind not in profile.tool_kinds and kind not in profile.hosted_tools:
+            field = "tool_kinds" if tool_type in (Tool, CustomTool) else "hosted_tools"
+            raise _outside(profile, tool_type.__name__, field)
+        if tool_type is ImageGeneration and "image" not in profile.output_modalities:
+            raise _outside(profile, "image output", "output_modalities")
+    if choice := request.tool_choice:
+        names = [tool.name for tool in request.tools]
+        if choice not in TOOL_MODES and choice not in names:
+            raise RequestError(f"tool_choice {choice!r} is not in {TOOL_MODES}, nor in tools")
+        if choice == "required" and not names:
+            raise RequestError("tool_choice 'required' needs tools")
+        if names and (choice if choice in TOOL_MODES else "named") not in profile.tool_choices:
+            raise _outside(profile, f"tool_choice {choice!r}", "tool_choices")
+
+
+def _outside(profile: Profile, what: str, field: str) -> RequestError:
+    return RequestError(
+        f"the {profile.name} profile does not allow {what}: leave it out, try another `api` or, "
+        f"if the server takes it, change profile.{field}"
+    )

@@ -1,0 +1,101 @@
+"""Every error that turnpipe raises.
+
+TurnpipeError
+├── ConfigError
+├── RequestError
+├── MaxTurnsError
+└── ProviderError
+    ├── RetryableProviderError
+    ├── ContextOverflowError
+    ├── TruncatedStreamError
+    └── InvalidOutputError
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from turnpipe_wire.values.request import LLMRequest
+    from turnpipe_wire.values.response import LLMResponse, Usage
+
+
+class TurnpipeError(Exception):
+    """The base of all of turnpipe's errors."""
+
+
+class ConfigError(TurnpipeError):
+    """A setting is wrong. The message names its key."""
+
+
+class RequestError(TurnpipeError):
+    """A request was refused before it was sent. The message says what to change."""
+
+
+class MaxTurnsError(TurnpipeError):
+    """A tool loop ran out of turns. `history` can be run again to go on."""
+
+    history: LLMRequest
+    usage: Usage
+
+
+class ProviderError(TurnpipeError):
+    """The call failed at the server or on the way.
+
+    `status` is the HTTP status: 200 for anything wrong with a 2xx reply, 0 when none came.
+    `partial` is the text and reasoning that had arrived. `earlier` holds the errors of the
+    attempts that a stage made before this one.
+    """
+
+    status: int = 0
+
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+        quota_exhausted: bool = False,
+        partial: LLMResponse | None = None,
+    ) -> None:
+        super().__init__(message)
+        if status is not None:
+            self.status = status
+        self.code = code
+        self.request_id = request_id
+        self.retry_after = retry_after
+        self.quota_exhausted = quota_exhausted
+        self.partial = partial
+        self.earlier: tuple[ProviderError, ...] = ()
+
+
+class RetryableProviderError(ProviderError):
+    """408, 429, 5xx, a timeout, a connection failure, or overload inside a reply."""
+
+
+class ContextOverflowError(ProviderError):
+    """The prompt does not fit the model's window: time to compact."""
+
+
+class TruncatedStreamError(ProviderError):
+    """The body ended cleanly before the API's terminal signal."""
+
+    status = 200
+
+
+class InvalidOutputError(ProviderError):
+    """Tool arguments or structured output that do not parse. `raw` is the text as it came."""
+
+    status = 200
+
+    def __init__(self, message: str = "", *, raw: str = "", **details: Any) -> None:
+        super().__init__(message, **details)
+        self.raw = raw
+
+
+def is_transient(error: ProviderError) -> bool:
+    """Whether the same request may succeed at the same endpoint if it is sent again."""
+    retryable = isinstance(error, RetryableProviderError | TruncatedStreamError)
+    return retryable and not error.quota_exhausted

@@ -1,0 +1,1 @@
+"""The default transport: HTTP/1.1 on httptools. It gains no other protocol; httpx has those."""

@@ -1,0 +1,172 @@
+"""One HTTP/1.1 connection, apart from its event loop: httptools parses, and a subclass waits."""
+
+import select
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import monotonic
+
+import httptools
+
+from turnpipe_wire.http.headers import needed, will_close
+
+from .tls import TlsSession
+
+KEEP_ALIVE = 15.0
+_MAX_JOINED = 128 * 1024  # A body up to this size is copied, to go out in one write.
+_MAX_FRAMING = 256 * 1024  # Of headers, trailers and interim replies, with no body between.
+
+
+class Connection(ABC):
+    """Whoever waits past a deadline gets TimeoutError. Any other fault is another OSError."""
+
+    def __init__(self) -> None:
+        self._tls: TlsSession | None = None
+        self._chunks: list[bytes] = []
+        self._fields: dict[bytes, bytes] = {}
+        self._framing = 0
+        self._error: OSError | None = None
+        self._news = False  # A reader has reason to wake, though no chunk came.
+        self._asked = self._wants_head = self._complete = self._reusable = False
+        self.idle_until = 0.0
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        # httptools calls these two without entering Python.
+        self.on_body = self._chunks.append
+        self.on_header = self._fields.__setitem__
+        self._parser = httptools.HttpResponseParser(self)
+
+    @abstractmethod
+    def read(self, deadline: float) -> Awaitable[bytes]:
+        """All of the body that has arrived, or nothing at its end."""
+
+    @abstractmethod
+    def _write(self, data: bytes | memoryview) -> None: ...
+
+    @abstractmethod
+    def _is_behind(self) -> bool:
+        """Whether bytes of this exchange are still to be sent or read."""
+
+    @abstractmethod
+    def _abort(self) -> None:
+        """Close the socket, and wake the reader."""
+
+    async def start_tls(self, context: ssl.SSLContext, host: str, deadline: float) -> None:
+        """Whatever a proxy has said so far is forgotten, so none of it passes for the server's."""
+        self._begin(asked=False)
+        self._parser = httptools.HttpResponseParser(self)
+        self._tls = TlsSession(context, host, self._tls)
+        self._receive(b"")
+        await self.read(deadline)
+
+    async def open_tunnel(self, request: bytes, deadline: float) -> None:
+        """Proxies frame their answer carelessly, and only its status counts."""
+        self._parser.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_chunked_length=True
+        )
+        await self.send(request, b"", deadline)
+        if self.status >= 300:
+            raise ConnectionError(f"it answered HTTP {self.status}")
+
+    def send(self, head: bytes, body: bytes, deadline: float) -> Awaitable[bytes]:
+        """Await it for `status` and `headers`."""
+        self._begin(asked=True)
+        for data in (head + body,) if len(body) < _MAX_JOINED else (head, memoryview(body)):
+            self._write(self._tls.encrypt(data) if self._tls else data)
+        return self.read(deadline)
+
+    def release(self) -> bool:
+        """End the exchange. True if the connection can take another."""
+        if self._error or not self._reusable or self._is_behind():
+            self.close()
+            return False
+        self._chunks.clear()
+        self.idle_until = monotonic() + KEEP_ALIVE
+        return True
+
+    def is_fresh(self) -> bool:
+        """The event loop may not have seen the server close, so this asks the socket itself."""
+        return not (self._error or monotonic() > self.idle_until or self._readable())
+
+    def close(self) -> None:
+        self._fail(ConnectionError("the connection was closed"))
+
+    def _watch(self, fd: int) -> None:
+        self._readable: Callable[[], object]
+        if hasattr(select, "poll"):
+            poll = select.poll()
+            poll.register(fd, select.POLLIN)
+            self._readable = partial(poll.poll, 0)
+        else:  # Windows
+            self._readable = lambda: select.select([fd], [], [], 0)[0]
+
+    def _begin(self, asked: bool) -> None:
+        if self._error:
+            raise self._error
+        self._asked = self._wants_head = asked
+        self._news = self._complete = self._reusable = False
+        self.status = self._framing = 0
+        self._chunks.clear()
+
+    def _take(self) -> bytes:
+        self._news = self._complete
+        if self._wants_head:
+            self._wants_head = False
+            return b""
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        return data
+
+    def _receive(self, data: bytes | memoryview) -> None:
+        known = len(self._chunks)
+        try:
+            if self._tls is None:
+                self._parser.feed_data(data)
+            else:
+                self._decrypt(self._tls, data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._fail(ConnectionError(f"the reply is not valid HTTP ({error})"))
+        self._framing = 0 if len(self._chunks) > known else self._framing + len(data)
+        if self._framing > _MAX_FRAMING:
+            self._fail(ConnectionError("the reply's headers do not end"))
+
+    def _decrypt(self, tls: TlsSession, data: bytes | memoryview) -> None:
+        was_established = tls.established
+        try:
+            if answer := tls.decrypt(data, self._parser.feed_data):
+                self._write(answer)
+        except ssl.SSLZeroReturnError:
+            self._ended(None)
+        except ssl.SSLError as error:  # Only in the handshake does its kind tell what to mend.
+            self._fail(ConnectionError(str(error)) if was_established else error)
+        else:
+            self._news |= tls.established and not was_established
+
+    def _ended(self, cause: BaseException | None) -> None:
+        unframed = self.headers.keys().isdisjoint((b"content-length", b"transfer-encoding"))
+        if self.status and unframed and not (cause or self._error):
+            self._news = self._complete = True
+        self._fail(ConnectionError(str(cause or "the server closed the connection")))
+
+    def _fail(self, error: OSError) -> None:
+        self._error = self._error or error
+        self._abort()
+
+    # What httptools calls.
+
+    def on_message_begin(self) -> None:
+        if not self._asked:
+            raise ValueError("a reply that no request asked for")
+
+    def on_headers_complete(self) -> None:
+        fields = self._fields
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status, self.headers, self._news = status, needed(fields), True
+        fields.clear()
+
+    def on_message_complete(self) -> None:
+        self._fields.clear()  # Trailers.
+        if self.status:
+            self._asked, self._complete, self._news = False, True, True
+            self._reusable = self._parser.should_keep_alive() and not will_close(self.headers)

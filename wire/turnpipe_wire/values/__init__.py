@@ -1,0 +1,1 @@
+"""The immutable values that users hold: requests, items, tools, events and responses."""

@@ -1,0 +1,133 @@
+"""Images and files, as parts of a message or of a tool result."""
+
+import hashlib
+import mimetypes
+import re
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import force_setattr
+
+from turnpipe_wire.errors import RequestError
+
+from .base import Tagged, Value
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "application/pdf": rb"%PDF-",
+}
+
+
+def sniff(data: bytes) -> str | None:
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
+
+
+class ArtifactRef(Value, frozen=True):
+    """Bytes in an `ArtifactStore`, named by their SHA-256 digest in hex."""
+
+    digest: str
+    size: int
+    media_type: str
+
+    @classmethod
+    def of(cls, data: bytes, media_type: str) -> Self:
+        return cls(hashlib.sha256(data).hexdigest(), len(data), media_type)
+
+
+class Media(Tagged, frozen=True):
+    """Exactly one of `data`, `url`, `file_id` and `artifact` is set."""
+
+    data: bytes | None = None
+    media_type: str | None = None
+    url: str | None = None
+    file_id: str | None = None
+    artifact: ArtifactRef | None = None
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if [self.data, self.url, self.file_id, self.artifact].count(None) != 3:
+            raise RequestError(f"{kind} takes exactly one of data, url, file_id and artifact")
+        if self.url is not None and not re.match(r"(?i)https?://", self.url):
+            raise RequestError(f"{kind} takes an http(s) URL; else use from_path or from_bytes")
+        if self.data is None:
+            return
+        if not isinstance(self.data, bytes) or not self.data:
+            raise RequestError(f"{kind} data must be bytes, and not empty")
+        media_type = self.media_type or sniff(self.data)
+        if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", media_type or ""):
+            raise RequestError(
+                f"the {kind} is not PNG, JPEG, GIF, WebP or PDF: give media_type as type/subtype"
+            )
+        force_setattr(self, "media_type", media_type)
+
+    def __repr__(self) -> str:
+        source = f"{len(self.data)} bytes" if self.data else self.url or self.file_id
+        return f"{type(self).__name__}({self.media_type}, {source or self.artifact})"
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str | None = None, **options: Any) -> Self:
+        return cls(data, media_type, **options)
+
+    @classmethod
+    def from_url(cls, url: str, **options: Any) -> Self:
+        """The provider fetches the URL. turnpipe never does."""
+        return cls(url=url, **options)
+
+    @classmethod
+    def from_file_id(cls, file_id: str, **options: Any) -> Self:
+        return cls(file_id=file_id, **options)
+
+    @classmethod
+    def from_artifact(cls, artifact: ArtifactRef, **options: Any) -> Self:
+        return cls(media_type=artifact.media_type, artifact=artifact, **options)
+
+
+class Image(Media, frozen=True):
+    detail: str | None = None
+
+    @classmethod
+    def from_path(
+        cls, path: str | PathLike[str], media_type: str | None = None, **options: Any
+    ) -> Self:
+        """Reads the file at once."""
+        return cls(_read(path), media_type, **options)
+
+
+class File(Media, frozen=True):
+    filename: str | None = None
+
+    @classmethod
+    def from_path(cls, path: str | PathLike[str], media_type: str | None = None) -> Self:
+        """Reads the file at once. Anything that is valid UTF-8 is sent as plain text."""
+        data = _read(path)
+        media_type = media_type or sniff(data) or _text_type(data) or mimetypes.guess_type(path)[0]
+        return cls(data, media_type or "application/octet-stream", filename=Path(path).name)
+
+    @property
+    def text(self) -> str | None:
+        """The content, if this is a text file whose bytes are at hand."""
+        if self.data is None or not (self.media_type or "").startswith("text/"):
+            return None
+        try:
+            return self.data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise RequestError(f"save the text file {self.filename!r} as UTF-8") from None
+
+
+def _read(path: str | PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise RequestError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _text_type(data: bytes) -> str | None:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return None
+    return "text/plain"

@@ -1,0 +1,150 @@
+"""A request, which is also the conversation so far."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from msgspec.structs import force_setattr, replace
+
+from turnpipe_wire.errors import RequestError
+from turnpipe_wire.schema.hints import json_schema
+
+from .base import Value
+from .items import Call, Item, Message, ToolResult
+from .response import LLMResponse
+from .tools import AnyTool
+
+TOOL_MODES = ("auto", "none", "required")
+
+if TYPE_CHECKING:
+    _Input: TypeAlias = tuple[Item, ...]
+else:  # JSON may hold a bare prompt too.
+    _Input = str | tuple[Item, ...]
+
+
+class _Conversation(Value, frozen=True):
+    input: _Input
+
+
+class LLMRequest(_Conversation, frozen=True, kw_only=True):
+    """Everything that one model call needs. An option left unset is not sent.
+
+    `tool_choice` is "auto", "none", "required" or the name of one of `tools`.
+    `extra` is merged deeply into the request's body.
+    """
+
+    instructions: str | None = None
+    tools: tuple[AnyTool, ...] = ()
+    schema: dict[str, Any] | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+    cache_key: str | None = None
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+    seed: int | None = None
+    tool_choice: str | None = None
+    parallel_tool_calls: bool | None = None
+    show_reasoning: bool = False
+    extra: dict[str, Any] | None = None
+
+    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+
+        def __init__(
+            self,
+            input: str | Item | Sequence[str | Item],
+            *,
+            instructions: str | None = None,
+            tools: Sequence[AnyTool] = (),
+            schema: dict[str, Any] | type | None = None,
+            model: str | None = None,
+            reasoning_effort: str | None = None,
+            cache_key: str | None = None,
+            max_output_tokens: int | None = None,
+            temperature: float | None = None,
+            top_p: float | None = None,
+            stop: str | Sequence[str] = (),
+            seed: int | None = None,
+            tool_choice: str | AnyTool | None = None,
+            parallel_tool_calls: bool | None = None,
+            show_reasoning: bool = False,
+            extra: dict[str, Any] | None = None,
+        ) -> None: ...
+
+    def __post_init__(self) -> None:
+        if type(self.input) is not tuple or str in set(map(type, self.input)):
+            force_setattr(self, "input", _items(self.input))
+        if type(self.tools) is not tuple:
+            force_setattr(self, "tools", _tuple(self.tools))
+        if type(self.stop) is not tuple:
+            force_setattr(self, "stop", _tuple(self.stop))
+        if self.schema is not None:
+            force_setattr(self, "schema", json_schema(self.schema))
+        if self.tool_choice is not None and not isinstance(self.tool_choice, str):
+            force_setattr(self, "tool_choice", _chosen_name(self.tool_choice))
+
+    def add(self, *items: Item | str) -> Self:
+        """This request with *items* appended. A str is a user message."""
+        return replace(self, input=(*self.input, *items))
+
+    def then(self, response: LLMResponse, *items: Item | str) -> Self:
+        """The next turn's request: the response's output and then *items* are appended."""
+        return self.add(*response.output, *items)
+
+    def close_calls(self, reason: str = "The call was interrupted.") -> Self:
+        """This request with an error result for every call that has none."""
+        items: list[Item] = []
+        unanswered: dict[str, ToolResult] = {}
+        turn_over = False
+        for item in self.input:
+            if isinstance(item, ToolResult):
+                unanswered.pop(item.call_id, None)
+                turn_over = True
+            elif isinstance(item, Message) and item.role != "assistant":
+                turn_over = True
+            else:
+                if turn_over:
+                    items += unanswered.values()
+                    unanswered, turn_over = {}, False
+                if isinstance(item, Call):
+                    unanswered[item.id] = ToolResult(item.id, reason, is_error=True)
+            items.append(item)
+        return replace(self, input=(*items, *unanswered.values()))
+
+    def replace(self, **changes: Any) -> Self:
+        """This request with some fields changed."""
+        return replace(self, **changes)
+
+
+def with_defaults(
+    request: LLMRequest, model: str, reasoning_effort: str | None, max_output_tokens: int | None
+) -> LLMRequest:
+    """As `replace` would, but without going over a long history again."""
+    request = copy(request)
+    force_setattr(request, "model", request.model or model)
+    if reasoning_effort and not request.reasoning_effort:
+        force_setattr(request, "reasoning_effort", reasoning_effort)
+    if max_output_tokens and request.max_output_tokens is None:
+        force_setattr(request, "max_output_tokens", max_output_tokens)
+    return request
+
+
+def as_request(request: LLMRequest | str) -> LLMRequest:
+    return request if isinstance(request, LLMRequest) else LLMRequest(request)
+
+
+def _tuple(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
+
+
+def _items(given: Any) -> tuple[Item, ...]:
+    return tuple([Message("user", x) if isinstance(x, str) else x for x in _tuple(given)])
+
+
+def _chosen_name(tool: object) -> str:
+    if not isinstance(tool, AnyTool) or tool.name in TOOL_MODES:
+        raise RequestError(f"tool_choice is one of {TOOL_MODES}, or a tool with another name")
+    return tool.name
