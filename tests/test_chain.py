@@ -33,7 +33,10 @@ async def test_the_whole_sequence_of_events(api):
         tp.ReasoningDelta("Hm"),
         tp.TextDelta("A"),
         tp.TextDelta("B"),
-        *(tp.ToolCallDelta(0, "get_weather", text) for text in ("", '{"city":"', 'Paris"}')),
+        *(
+            tp.ToolCallDelta(0, "get_weather", text, "call_a")
+            for text in ("", '{"city":"', 'Paris"}')
+        ),
         PARIS,
     ]
     assert done.response.output == (tp.Reasoning("Hm"), tp.Message("assistant", "AB"), PARIS)

@@ -16,8 +16,6 @@ import turnpipe as tp
 from strategies import frames_of
 from support import APIS, PARIS, PDF, PNG, ROOT
 from turnpipe.testing import Reply
-from turnpipe_wire.http import pools
-from turnpipe_wire.http.via_httpx import HttpxTransport
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DECISIONS = {
@@ -51,7 +49,9 @@ def play_along(request):
         return httpx.Response(200, json={"answers": DECISIONS})
     api = next(api for api in APIS if request.url.path.endswith(api.replace("_", "/")))
     reply = Reply("Hello there.", usage=tp.Usage(9, 3))
-    if b"get_weather" in request.content and b"18 " not in request.content:
+    if forced := re.search(rb'"tool_choice":{"type":"custom","name":"(\w+)"', request.content):
+        reply = Reply(calls=[tp.CustomToolCall("call_1", forced[1].decode(), "SELECT 1")])
+    elif b"get_weather" in request.content and b"18 " not in request.content:
         reply = Reply(calls=[PARIS])
     elif b"json_schema" in request.content:
         reply = Reply('{"city": "Paris", "degrees": null}')
@@ -59,16 +59,23 @@ def play_along(request):
     return httpx.Response(200, content=b"".join(frames_of(api, reply, streaming)))
 
 
+def with_a_pretend_server(client):
+    """An example reaches a real socket only if it has started a server of its own."""
+
+    class Pretending(client):
+        def __init__(self, model=None, **options):
+            if "://127.0.0.1:" not in options.get("base_url", ""):
+                options.pop("tls", None)
+                options["transport"] = httpx.MockTransport(play_along)
+            super().__init__(*filter(None, [model]), **options)
+
+    return Pretending
+
+
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
-    real = pools.new_transport
-
-    def local_or_pretend(endpoint, proxy):
-        if endpoint.host == "127.0.0.1":
-            return real(endpoint, proxy)
-        return HttpxTransport(endpoint, httpx.MockTransport(play_along))
-
-    monkeypatch.setattr(pools, "new_transport", local_or_pretend)
+    for name in "LLM", "Jev":
+        monkeypatch.setattr(tp, name, with_a_pretend_server(getattr(tp, name)))
     for vendor in "OPENAI", "ANTHROPIC", "TYPESAFE":
         monkeypatch.setenv(f"{vendor}_API_KEY", "not-a-real-key")
     if binary := os.environ.get("TEMPORAL_BIN"):

@@ -47,9 +47,9 @@ def compressed(pieces):
         (RawReply(endless(b"data: ", b"x")), "200 ProviderError.*64 MiB for one event"),
         (RawReply(endless(b"", b"data: xx\n")), "64 MiB for one event"),
         (RawReply(endless(b"", b": ping\n\n")), "64 MiB for one event"),
-        (RawReply(endless(b"", sse(chunk(content="x" * 999)))), "256 MiB for one reply"),
-        (RawReply(endless(b"", b"data:{}\n\n")), "2,000,000 events"),
-        (RawReply(endless(b"{", b" ")), "256 MiB for one reply"),
+        (RawReply(endless(b"", sse(chunk(content="x" * 999)))), "100 MiB of text"),
+        (RawReply(endless(b"", b"data:{}\n\n")), "1,000,000 events"),
+        (RawReply(endless(b"{", b" ")), "64 MiB for a plain reply"),
         (RawReply(endless(b"", b" ")), "256 MiB for one reply"),
         (RawReply(endless(b"busy ", b"x"), 503), "503 RetryableProviderError.*busy"),
         (

@@ -22,7 +22,8 @@ RIGHT = Reply('{"answer": 5}', usage=tp.Usage(20, 2))
 async def test_validate_asks_again_with_the_error(streaming):
     llm = FakeLLM([WRONG, RIGHT], stages=[tp.Validate(Sum)])
     response = await respond(llm, streaming=streaming)
-    assert (response.parse(Sum), response.usage) == (Sum(5), tp.Usage(30, 3))
+    assert (response.parse(Sum), response.usage) == (Sum(5), RIGHT.usage)
+    assert [(a.outcome, a.usage) for a in response.discarded] == [("done", WRONG.usage)]
     assert llm.requests[0].schema and "$.answer" in llm.requests[1].input[-1].text
 
 

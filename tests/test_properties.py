@@ -77,7 +77,7 @@ async def test_truncation(api, streaming, reply, data):
     boundaries = [match.end() for match in re.finditer(b"\n\n", body)]
     for length in *boundaries, len(body), data.draw(st.integers(0, len(body))):
         _, error = await outcome(api, body[:length], streaming)
-        assert type(error) is (tp.TruncatedStreamError if streaming else tp.ProviderError)
+        assert type(error) is tp.TruncatedStreamError
 
 
 async def test_every_prefix_of_one_reply(api, streaming):
@@ -225,4 +225,5 @@ def test_partial_json_takes_any_text(pieces):
     whole.feed("".join(pieces))
     for piece in pieces:
         in_pieces.feed(piece)
-    assert whole.failed or in_pieces.failed or whole.value == in_pieces.value
+    assert whole.failed == in_pieces.failed
+    assert whole.failed or whole.value == in_pieces.value

@@ -1,6 +1,7 @@
 """One contract for the direct transport and for httpx's, each on asyncio and on trio."""
 
 import contextlib
+import functools
 import gzip
 import shutil
 import socket
@@ -9,7 +10,6 @@ import threading
 import time
 
 import anyio
-import httpx
 import pytest
 import trustme
 
@@ -29,9 +29,7 @@ from sockets import (
 )
 from support import PARIS, events_of, eventually, plain, respond, text_of
 from turnpipe.testing import RawReply, Reply, ScriptedServer
-from turnpipe_wire.http import pools
 from turnpipe_wire.http.direct import connection
-from turnpipe_wire.http.via_httpx import HttpxTransport
 
 BODY = answer()
 GZIP = HEAD + b"Content-Encoding: gzip\r\n"
@@ -39,12 +37,9 @@ GZIP = HEAD + b"Content-Encoding: gzip\r\n"
 
 @pytest.fixture(autouse=True, params=["direct", "httpx"])
 def route(request, monkeypatch):
-    def through_httpx(endpoint, proxy):
-        limits = httpx.Limits(max_connections=None)
-        return HttpxTransport(endpoint, httpx.AsyncHTTPTransport(limits=limits))
-
-    if request.param == "httpx":  # In place of `transport=`, so that the LLM closes it.
-        monkeypatch.setattr(pools, "new_transport", through_httpx)
+    """Every LLM that a test of this file makes has this transport."""
+    if request.param == "httpx":
+        monkeypatch.setattr(tp, "LLM", functools.partial(tp.LLM, transport="httpx"))
     return request.param
 
 

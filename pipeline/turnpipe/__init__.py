@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from turnpipe_stages.chain import Send, Stage
+from turnpipe_stages.chain import Send, Stage, WireStage
 from turnpipe_stages.output.partial_json import PartialJSON
 from turnpipe_stages.output.partial_values import PartialValues
 from turnpipe_stages.output.split_thinking import SplitThinking
@@ -13,6 +13,7 @@ from turnpipe_stages.resilience.fallback import Fallback
 from turnpipe_stages.resilience.hedge import Hedge
 from turnpipe_stages.resilience.limit import Limit
 from turnpipe_stages.resilience.retry import Retry
+from turnpipe_wire.apis import Api
 from turnpipe_wire.apis.system_one import (
     Answer,
     ChoiceAnswer,
@@ -23,17 +24,21 @@ from turnpipe_wire.apis.system_one import (
     ScoreAnswer,
     ScoreQuestion,
 )
+from turnpipe_wire.decode.signals import CallFragment, RawEvent, ReplyEnd, WireEvent
 from turnpipe_wire.errors import (
     ConfigError,
     ContextOverflowError,
     InvalidOutputError,
     MaxTurnsError,
+    Pause,
     ProviderError,
     RequestError,
     RetryableProviderError,
     TruncatedStreamError,
     TurnpipeError,
+    is_transient,
 )
+from turnpipe_wire.http.messages import HttpRequest
 from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.values.events import (
     Done,
@@ -46,6 +51,7 @@ from turnpipe_wire.values.events import (
 )
 from turnpipe_wire.values.info import LLMModelInfo
 from turnpipe_wire.values.items import (
+    Call,
     Citation,
     CustomToolCall,
     HostedToolCall,
@@ -60,35 +66,57 @@ from turnpipe_wire.values.items import (
 )
 from turnpipe_wire.values.media import ArtifactRef, File, Image
 from turnpipe_wire.values.request import LLMRequest
-from turnpipe_wire.values.response import Finish, LLMResponse, Usage
-from turnpipe_wire.values.tools import CustomTool, ImageGeneration, Tool, WebSearch
+from turnpipe_wire.values.response import Attempt, Finish, LLMResponse, Usage
+from turnpipe_wire.values.tools import AnyTool, CustomTool, ImageGeneration, Tool, WebSearch
 
 from .artifacts import FileArtifactStore
 from .config.catalog import ModelCatalog, ModelSettings
 from .cost import price
 from .llm import LLM
+from .public_names import publish
 from .stream import EventStream
 from .system_one import Jev, SystemOne
-from .tools.loop import RunDone, TurnDone
-from .tools.run import RunEvent, ToolRun, run_tools
-from .tools.toolbox import ToolFunction
+
+# These are imported on first use, so that a program that needs none of them starts sooner.
+_LAZY = {
+    "BlockingLLM": ".blocking",
+    "RunDone": ".tools.loop",
+    "TurnDone": ".tools.loop",
+    "RunEvent": ".tools.run",
+    "ToolRun": ".tools.run",
+    "run_tools": ".tools.run",
+    "ToolFunction": ".tools.toolbox",
+}
 
 if TYPE_CHECKING:
     from .blocking import BlockingLLM
+    from .tools.loop import RunDone, TurnDone
+    from .tools.run import RunEvent, ToolRun, run_tools
+    from .tools.toolbox import ToolFunction
 else:
 
     def __getattr__(name: str) -> Any:
-        if name == "BlockingLLM":  # Its threading machinery would slow every start.
-            return import_module(".blocking", __name__).BlockingLLM
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_LAZY[name], __name__), name)
+        publish(globals(), [name])
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 __all__ = [
     "LLM",
     "Answer",
+    "AnyTool",
+    "Api",
     "ArtifactRef",
     "ArtifactStore",
+    "Attempt",
     "BlockingLLM",
+    "Call",
+    "CallFragment",
     "ChoiceAnswer",
     "ChoiceQuestion",
     "Citation",
@@ -105,6 +133,7 @@ __all__ = [
     "Finish",
     "Hedge",
     "HostedToolCall",
+    "HttpRequest",
     "Image",
     "ImageGeneration",
     "InvalidOutputError",
@@ -126,11 +155,14 @@ __all__ = [
     "PartialJSON",
     "PartialValue",
     "PartialValues",
+    "Pause",
     "Profile",
     "ProviderError",
     "Question",
+    "RawEvent",
     "Reasoning",
     "ReasoningDelta",
+    "ReplyEnd",
     "RequestError",
     "Restart",
     "Retry",
@@ -156,7 +188,13 @@ __all__ = [
     "Usage",
     "Validate",
     "WebSearch",
+    "WireEvent",
+    "WireStage",
     "artifact_refs",
+    "is_transient",
     "price",
     "run_tools",
 ]
+
+
+publish(globals(), __all__)

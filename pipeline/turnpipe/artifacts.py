@@ -9,8 +9,8 @@ from pathlib import Path
 
 import anyio
 
-from turnpipe_stages.output.store_artifacts import artifact_refs
-from turnpipe_wire.errors import RequestError
+from turnpipe_stages.output.store_artifacts import ArtifactStore, artifact_refs
+from turnpipe_wire.errors import ConfigError, RequestError
 from turnpipe_wire.values.media import ArtifactRef
 from turnpipe_wire.values.request import LLMRequest
 
@@ -62,3 +62,11 @@ class FileArtifactStore:
                         path.unlink()
                         deleted += 1
         return deleted
+
+
+def store_for(artifacts: object, table: str) -> ArtifactStore | None:
+    if artifacts is None or isinstance(artifacts, ArtifactStore):
+        return artifacts
+    if isinstance(artifacts, str | os.PathLike):
+        return FileArtifactStore(artifacts)
+    raise ConfigError(f"{table}.artifacts is a folder or an ArtifactStore")

@@ -2,22 +2,26 @@
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 import anyio
 from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal
 
-from turnpipe_wire.errors import TurnpipeError
-from turnpipe_wire.values.events import Done, Event, PartialValue, response_so_far
+from turnpipe_stages.ledger import Ledger
+from turnpipe_wire.errors import ConfigError, TurnpipeError
+from turnpipe_wire.values.events import Done, Event, PartialValue
 from turnpipe_wire.values.request import LLMRequest, as_request
 from turnpipe_wire.values.response import LLMResponse
 
+from .config.options import ViewOptions
 from .llm import LLM
+from .stream import EventStream, partial_response
 from .tools.loop import RunDone
 from .tools.run import run_tools
 from .tools.toolbox import ToolFunction
@@ -31,6 +35,10 @@ _portals: dict[int, Future[BlockingPortal]] = {}
 
 def _portal() -> BlockingPortal:
     """One event loop serves every `BlockingLLM`, so that they can share a `Limit`."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        # Its loop would run in a greenlet of this thread, where Django and others would see it.
+        raise ConfigError("BlockingLLM needs a real thread, and gevent has patched threading")
     started: Future[BlockingPortal] = Future()
     portal = _portals.setdefault(os.getpid(), started)
     if portal is started:
@@ -61,17 +69,25 @@ def _wait_for(start: Callable[[], Awaitable[T]]) -> T:
 
 
 class BlockingLLM:
-    """Wraps an `LLM`. It works inside a running event loop too, and from several threads."""
+    """An `LLM` for code that is not async. It works in a notebook, and from several threads."""
 
     def __init__(self, llm: LLM) -> None:
+        if not isinstance(llm, LLM):
+            raise ConfigError("BlockingLLM wraps an LLM: write BlockingLLM(LLM(...))")
         self.llm = llm
 
+    def with_options(self, model: str | None = None, **options: Unpack[ViewOptions]) -> Self:
+        """Return a view with some options changed, as `LLM.with_options` does."""
+        return type(self)(self.llm.with_options(model, **options))
+
     def invoke(self, request: LLMRequest | str) -> LLMResponse:
+        """Return the whole reply, as `LLM.invoke` does."""
         return _wait_for(lambda: self.llm.invoke(request))
 
     def run_tools(
         self, request: LLMRequest | str, functions: Iterable[ToolFunction], *, max_turns: int = 20
     ) -> RunDone:
+        """Let the model call *functions* until it answers, as `run_tools` does."""
         return _wait_for(lambda: run_tools(self.llm, request, functions, max_turns=max_turns))
 
     def stream(self, request: LLMRequest | str) -> "BlockingStream":
@@ -79,7 +95,7 @@ class BlockingLLM:
         return BlockingStream(self.llm, as_request(request))
 
     def close(self) -> None:
-        """Close its connections. They also close when they are idle, and at exit."""
+        """Close the idle connections. Calls in flight, in any thread, are left to finish."""
         _portal().call(self.llm.aclose)
 
     def __enter__(self) -> Self:
@@ -97,12 +113,13 @@ class BlockingStream:
         self._request = request
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._seen: list[Event] = []
+        self._ledger = Ledger(as_stream=True)
         self._readable = False
 
     @property
     def partial(self) -> LLMResponse:
-        info = self._llm.info
-        return response_so_far(self._seen, self._request.model or info.model, info.endpoint)
+        """The response so far, with its usage. After `Done`, all of it."""
+        return partial_response(self._seen, self._llm.chain, self._request, self._ledger)
 
     def __enter__(self) -> Self:
         self._portal = _portal()
@@ -145,7 +162,7 @@ class BlockingStream:
         try:
             with anyio.CancelScope() as scope:
                 task_status.started(scope)
-                async with self._llm.stream(self._request) as events:
+                async with EventStream(self._llm.chain, self._request, self._ledger) as events:
                     queue.put(None)
                     async for event in events:
                         queue.put(event)

@@ -2,129 +2,121 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
 
-from turnpipe_stages.chain import Chain, Send, Stage
-from turnpipe_stages.output.store_artifacts import ArtifactStore, StoreArtifacts
-from turnpipe_stages.reply.decode import CallModel
-from turnpipe_stages.telemetry import Telemetry
-from turnpipe_wire.client import WireClient
-from turnpipe_wire.codec import APIS, codec_for
-from turnpipe_wire.errors import ConfigError, RequestError
-from turnpipe_wire.http.client import HttpClient
-from turnpipe_wire.servers.profile import Profile
-from turnpipe_wire.values.events import Event
+from turnpipe_stages.chain import Chain, Stage
+from turnpipe_stages.defaults import Defaults
+from turnpipe_stages.ledger import Ledger
+from turnpipe_stages.output.store_artifacts import StoreArtifacts
+from turnpipe_stages.reply import reply_stages
+from turnpipe_stages.reply.decode_wire_names import encode_wire_names
+from turnpipe_stages.telemetry import telemetry
+from turnpipe_wire.apis import DEFAULT_API
+from turnpipe_wire.client import Greeting, WireClient
+from turnpipe_wire.errors import ConfigError
+from turnpipe_wire.http.messages import HttpRequest
 from turnpipe_wire.values.info import LLMModelInfo
-from turnpipe_wire.values.request import LLMRequest, as_request, with_defaults
+from turnpipe_wire.values.request import LLMRequest, as_request
 from turnpipe_wire.values.response import LLMResponse
-from turnpipe_wire.values.tools import ImageGeneration
 
+from .artifacts import store_for
 from .config.catalog import ModelCatalog
-from .config.file import options_from_file
-from .config.settings import checked_stages, endpoint_for, profile_for, store_for, validated
-from .stream import EventStream, drain
-
-if TYPE_CHECKING:
-    import httpx
+from .config.credentials import credentials_for
+from .config.options import ALL_KEYS, VIEW_KEYS, CheckedOptions, Options, ViewOptions, checked
+from .config.server import checked_codec, http_client_for, target_for
+from .stream import EventStream, response_of
 
 log = logging.getLogger("turnpipe")
 
+# The options that each part of an LLM depends on. A view builds only the parts that it changes.
+_TARGET_KEYS = frozenset({"api", "profile", "headers"})
+_CREDENTIAL_KEYS = _TARGET_KEYS | {"api_key", "api_key_env", "auth"}
+_CATALOG_KEYS = frozenset({"api", "model", "models", "reasoning_effort", "context_window_tokens"})
+
 
 class LLM:
-    """Makes one attempt at each request: add a `Retry` stage for more.
+    """A model on one server, behind one API. Call `stream` or `invoke`, or give it to `run_tools`.
 
-    The first of `stages` is outermost. docs/servers.md explains every option.
+    With no options it is OpenAI's Responses API, with the key in `OPENAI_API_KEY`. `api` and
+    `base_url` choose another server, and `api_key` or `api_key_env` another key. It makes one
+    attempt at each request, so add `stages=[Retry()]` for more. docs/servers.md has every option.
+
+    `info` says which model and endpoint it uses, `profile` what that server can do, and `catalog`
+    how much each model can take.
     """
 
-    def __init__(
-        self,
-        model: str | None = None,
-        *,
-        api: str = "responses",
-        base_url: str | None = None,
-        api_key_env: str | Literal[False] | None = None,
-        stages: Sequence[Stage] = (),
-        profile: Profile | str | Mapping[str, Any] | None = None,
-        models: Sequence[str] = (),
-        reasoning_effort: str | None = None,
-        max_output_tokens: int | None = None,
-        context_window_tokens: int | None = None,
-        timeout: float = 3600,
-        idle_timeout: float = 600,
-        headers: Mapping[str, str] | None = None,
-        artifacts: ArtifactStore | str | os.PathLike[str] | None = None,
-        transport: "httpx.AsyncBaseTransport | None" = None,
-    ) -> None:
-        if api not in APIS:
-            raise ConfigError(f"openai.api is one of {', '.join(APIS)}, not {api!r}")
-        codec = codec_for(api)
-        vendor = codec.vendor
-        self._settings = settings = validated(
-            {
-                "model": model,
-                "base_url": base_url,
-                "api_key_env": api_key_env,
-                "models": models,
-                "reasoning_effort": reasoning_effort,
-                "max_output_tokens": max_output_tokens,
-                "context_window_tokens": context_window_tokens,
-                "timeout": timeout,
-                "idle_timeout": idle_timeout,
-                "headers": headers,
-            },
-            vendor.name,
-        )
-        endpoint = endpoint_for(codec, settings)
-        model = model or next(iter(settings.models), vendor.default_model)
-        self.profile = profile_for(profile, endpoint.host, api, vendor.name)
-        self.artifacts = store_for(artifacts, vendor.name)
-        self.catalog = ModelCatalog(
-            default=model,
-            selectable=settings.models or (model,),
-            default_effort=reasoning_effort,
-            configured_window=context_window_tokens,
-            guessed_window=vendor.default_window,
-        )
-        window = self.catalog.context_window()
-        self.info = LLMModelInfo(vendor.name, model, window, endpoint.origin, api)
-        self._http = HttpClient(endpoint, transport)
-        wire = WireClient(codec, self._http, self.profile, timeout, idle_timeout)
-        self.chain = Chain(
-            (
-                *checked_stages(stages),
-                self._with_defaults,
-                *([StoreArtifacts(self.artifacts)] if self.artifacts is not None else []),
-                Telemetry(self.profile.provider or vendor.name, endpoint.host, endpoint.port),
-                CallModel(wire),
-            ),
-            self.info,
-        )
-        log.info("model endpoint %s api=%s model=%s", endpoint.origin, api, model)
+    def __init__(self, model: str | None = None, **options: Unpack[Options]) -> None:
+        self._codec = checked_codec(options.get("api", DEFAULT_API))
+        self._options = checked({**options, "model": model}, ALL_KEYS, self._codec.vendor.name)
+        self._http = http_client_for(self._options, self._codec.vendor)
+        self._greeting = Greeting()
+        self._is_view = False
+        self._build(ALL_KEYS)
+        info = self.info
+        log.info("model endpoint %s api=%s model=%s", info.endpoint, info.api, info.model)
 
     @classmethod
     def from_config(
-        cls,
-        path: str | os.PathLike[str],
-        *,
-        table: str | None = None,
-        stages: Sequence[Stage] = (),
-        **overrides: Any,
+        cls, path: str | os.PathLike[str], *, table: str | None = None, **overrides: Any
     ) -> Self:
-        """From the `[openai]` or `[anthropic]` table of a TOML file, and any other keywords."""
-        return cls(**options_from_file(path, table) | overrides, stages=stages)
+        """Make an LLM from the `[openai]` or `[anthropic]` table of a TOML file.
+
+        Other keywords, such as `stages`, are added to the file's options, and override them.
+        """
+        from .config.file import options_from_file
+
+        return cls(**options_from_file(path, table) | overrides)
+
+    def with_options(self, model: str | None = None, **options: Unpack[ViewOptions]) -> Self:
+        """Return a view of this LLM with some options changed, such as a tenant's `api_key`.
+
+        A view is cheap, and shares this LLM's connections, so it cannot change `base_url`,
+        `transport`, `tls` or `insecure_http`. Closing it does nothing.
+        """
+        changes: Mapping[str, Any] = options if model is None else {**options, "model": model}
+        table = self._codec.vendor.name
+        for key in changes.keys() & ALL_KEYS - VIEW_KEYS:
+            raise ConfigError(f"{table}.{key} decides the connection, so it needs a new LLM")
+        if changes.get("api_key", "") is None:  # A tenant with no key must not get the operator's.
+            raise ConfigError(f"{table}.api_key is None: to send no key, pass api_key_env=False")
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, _is_view=True, _options=CheckedOptions(self._options))
+        if "api_key_env" in changes:
+            view._options.pop("api_key", None)
+        view._options.update(checked(changes, VIEW_KEYS, table))
+        if "api" in changes:
+            view._codec = checked_codec(changes["api"])
+        view._build(frozenset(changes))
+        return view
 
     def stream(self, request: LLMRequest | str) -> EventStream:
-        """Use with `async with`, which sends the request and waits for the first event."""
+        """Return the events of a reply, to be read inside `async with`.
+
+        Entering the block sends the request and waits for the first event. The last one is `Done`.
+        """
         return EventStream(self.chain, as_request(request))
 
     async def invoke(self, request: LLMRequest | str) -> LLMResponse:
-        """Ask for a plain reply, and run it through the same stages."""
-        return await drain(self.chain.start(as_request(request), streaming=False))
+        """Return the whole reply. It is asked for unstreamed, and passes the same stages."""
+        return await response_of(self.chain, as_request(request), Ledger(as_stream=False))
+
+    def preview(self, request: LLMRequest | str, stream: bool = False) -> HttpRequest:
+        """Return the HTTP request that would go out, with its secrets masked. Nothing is sent.
+
+        Your stages do not run, and neither does an `api_key` or `auth` function.
+        """
+        request, _ = encode_wire_names(self._defaults.applied_to(as_request(request)))
+        http_request, _ = self.chain.client.encode(request, stream)
+        return self._credentials.masked(http_request)
 
     async def aclose(self) -> None:
-        """Close this event loop's connections. The LLM can still be used afterwards."""
-        await self._http.aclose()
+        """Close this event loop's connections: idle ones now, and the rest as their calls end.
+
+        The LLM can still be used afterwards.
+        """
+        if not self._is_view:
+            await self._http.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -136,12 +128,56 @@ class LLM:
         info = self.info
         return f"{type(self).__name__}({info.model!r}, api={info.api!r}, at {info.endpoint})"
 
-    def _with_defaults(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        if (
-            request.tools
-            and self.artifacts is None
-            and ImageGeneration in set(map(type, request.tools))
-        ):
-            raise RequestError("ImageGeneration needs a store for its images: set `artifacts=`")
-        effort, limit = self._settings.reasoning_effort, self._settings.max_output_tokens
-        return send(with_defaults(request, self.info.model, effort, limit))
+    def _user_stages(self) -> tuple[Stage, ...]:
+        stages: tuple[Stage, ...] = self._options.get("stages", ())
+        return stages
+
+    def _build(self, changed: frozenset[str]) -> None:
+        options, codec, endpoint = self._options, self._codec, self._http.endpoint
+        vendor, window = codec.vendor, options.get("context_window_tokens")
+        if not changed.isdisjoint(_TARGET_KEYS):
+            self._target = target_for(options, codec, endpoint)
+            self.profile = self._target.profile
+        if not changed.isdisjoint(_CREDENTIAL_KEYS):
+            self._credentials = credentials_for(options, vendor, endpoint, self.profile)
+        if not changed.isdisjoint(_CATALOG_KEYS):
+            models = tuple(options.get("models", ()))
+            model = options["model"] or next(iter(models), vendor.default_model)
+            self.catalog = ModelCatalog(
+                default=model,
+                selectable=models or (model,),
+                default_effort=options.get("reasoning_effort"),
+                configured_window=window,
+                guessed_window=vendor.default_window,
+            )
+            tokens = self.catalog.context_window()
+            self.info = LLMModelInfo(vendor.name, model, tokens, endpoint.origin, codec.api)
+        if "artifacts" in changed:
+            self.artifacts = store_for(options.get("artifacts"), vendor.name)
+
+        self._defaults = Defaults(
+            self.info.model,
+            options.get("reasoning_effort"),
+            options.get("max_output_tokens"),
+            self.artifacts is not None,
+        )
+        client = WireClient(
+            codec,
+            self._target,
+            self._http,
+            self._credentials,
+            self._greeting,
+            options.get("timeout", 3600),
+            options.get("idle_timeout", 600),
+            window,
+        )
+        wire_stages, on_attempt = options.get("wire_stages", ()), options.get("on_attempt")
+        stages: tuple[Any, ...] = (
+            *self._user_stages(),
+            self._defaults,
+            *(() if self.artifacts is None else (StoreArtifacts(self.artifacts),)),
+            telemetry,
+            *reply_stages(wire_stages),
+        )
+        listeners = () if on_attempt is None else (on_attempt,)
+        self.chain = Chain(stages, self.info, client, bool(wire_stages), listeners)

@@ -3,8 +3,9 @@
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from turnpipe_stages.chain import Chain, Flow
-from turnpipe_wire.errors import TurnpipeError
+from turnpipe_stages.chain import Chain
+from turnpipe_stages.ledger import Ledger
+from turnpipe_wire.errors import ProviderError, TurnpipeError
 from turnpipe_wire.values.events import Done, Event, response_so_far
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.response import LLMResponse
@@ -15,7 +16,9 @@ _NO_DONE = "a stage ended its stream without yielding Done"
 _AFTER_DONE = "a stage yielded an event after Done"
 
 
-async def drain(flow: Flow) -> LLMResponse:
+async def response_of(chain: Chain, request: LLMRequest, ledger: Ledger) -> LLMResponse:
+    """Run a call whose deltas nobody watches, and return its response."""
+    flow = chain.start(request, ledger, streaming=False)
     done = None
     try:
         async for event in flow:
@@ -23,11 +26,26 @@ async def drain(flow: Flow) -> LLMResponse:
                 raise TurnpipeError(_AFTER_DONE)
             if type(event) is Done:
                 done = event
+    except ProviderError as error:
+        _list_discarded(error, ledger)
+        raise
     finally:
         await flow.aclose()
     if done is None:
         raise TurnpipeError(_NO_DONE)
-    return done.response
+    return ledger.with_discarded(done.response)
+
+
+def _list_discarded(error: ProviderError, ledger: Ledger) -> None:
+    error.partial = error.partial and ledger.with_discarded(error.partial)
+
+
+def partial_response(
+    seen: list[Event], chain: Chain, request: LLMRequest, ledger: Ledger
+) -> LLMResponse:
+    """Fold the events that a consumer has seen, and add the usage that has been reported."""
+    response = response_so_far(seen, request.model or chain.info.model, chain.info.endpoint)
+    return response if seen and type(seen[-1]) is Done else ledger.with_usage_so_far(response)
 
 
 async def _not_entered() -> NoReturn:
@@ -54,9 +72,13 @@ class GuardedStream(Generic[E]):
     def _interrupted(self) -> None:
         self._next = self._refuse
 
+    def _abandon(self) -> None:
+        """Stop what another task is waiting for in a read."""
+
     async def __aexit__(self, *exc_info: object) -> None:
         if self._events and self._events.ag_running:  # type: ignore[attr-defined]
-            self._interrupted()  # It is closed by the task that is reading it.
+            self._interrupted()
+            self._abandon()  # The task that is reading then gets an error, and closes the stages.
         elif self._events:
             await self._events.aclose()
 
@@ -72,31 +94,41 @@ class GuardedStream(Generic[E]):
 
 
 class EventStream(GuardedStream[Event]):
-    """The events of one call. Leaving its `async with` closes every stage and the connection."""
+    """The events of one call, from `llm.stream`. Iterate over it inside `async with`.
 
-    def __init__(self, chain: Chain, request: LLMRequest) -> None:
+    It ends with exactly one `Done`, or raises. Leaving the block closes every stage and the
+    connection.
+    """
+
+    def __init__(
+        self, chain: Chain, request: LLMRequest, ledger: Ledger | None = None, watched: bool = True
+    ) -> None:
         super().__init__()
+        self._ledger = ledger or Ledger(as_stream=True)
+        self._watched = watched
         self._chain = chain
         self._request = request
         self._seen: list[Event] = []
 
     @property
     def partial(self) -> LLMResponse:
-        """The response so far, fit for `request.then`. After `Done`, the whole response."""
-        info = self._chain.info
-        return response_so_far(self._seen, self._request.model or info.model, info.endpoint)
+        """The response so far, with its usage, fit for `request.then`. After `Done`, all of it."""
+        return partial_response(self._seen, self._chain, self._request, self._ledger)
 
     async def __aenter__(self) -> Self:
         self._open(self._deliver())
         await self._next()
         return self
 
+    def _abandon(self) -> None:
+        self._ledger.abandon()
+
     async def _deliver(self) -> AsyncGenerator[Event | None, None]:
-        """Yields None once the first event is at hand, for `__aenter__` to take.
+        """Yield None once the first event is at hand, for `__aenter__` to take.
 
         `Done` waits until the stages have ended, so that no error can follow it.
         """
-        flow = self._chain.start(self._request, streaming=True)
+        flow = self._chain.start(self._request, self._ledger, self._watched)
         record = self._seen.append
         entered, done = False, None
         try:
@@ -111,12 +143,16 @@ class EventStream(GuardedStream[Event]):
                 else:
                     record(event)
                     yield event
-        except BaseException:
+        except BaseException as error:
             self._interrupted()
+            if isinstance(error, ProviderError):
+                _list_discarded(error, self._ledger)
             raise
         finally:
             await flow.aclose()
         if done is None:
             raise TurnpipeError(_NO_DONE)
+        if len(self._ledger.exchanges) > 1:  # An attempt may have ended after the one that won.
+            done = Done(self._ledger.with_discarded(done.response))
         self._seen = [done]
         yield done

@@ -1,1 +1,1 @@
-"""One file per stage, and the chain that joins them. Private: import `turnpipe` instead."""
+"""The chain, and one file for each stage. This package is private: import `turnpipe` instead."""

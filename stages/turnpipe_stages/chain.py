@@ -14,21 +14,29 @@ from typing import Any, Protocol, TypeAlias
 import anyio
 from msgspec import Struct
 
+from turnpipe_wire.client import WireClient
+from turnpipe_wire.decode.signals import WireEvent
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.info import LLMModelInfo
 from turnpipe_wire.values.request import LLMRequest
 
+from .ledger import Exchange, Ledger, OnAttempt
+
 Stage: TypeAlias = Callable[[LLMRequest, "Send"], AsyncIterator[Event]]
+WireStage: TypeAlias = Callable[[LLMRequest, "Send"], AsyncIterator[WireEvent]]
 
 
 class Chain(Struct, frozen=True):
-    """The first stage is outermost. The last one sends the request and ignores `send`."""
+    """An LLM's stages. The first is outermost, and the last sends the request through `client`."""
 
-    stages: tuple[Stage, ...]
+    stages: tuple[Stage | WireStage, ...]
     info: LLMModelInfo
+    client: WireClient
+    has_wire_stages: bool
+    on_attempt: tuple[OnAttempt, ...]
 
-    def start(self, request: LLMRequest, streaming: bool) -> "Flow":
-        return Send(self.info, streaming, self.stages, 0, [])(request)
+    def start(self, request: LLMRequest, ledger: Ledger, streaming: bool) -> "Flow":
+        return Send(streaming, self, ledger, self.on_attempt, [], 0, [])(request)
 
 
 class HasChain(Protocol):
@@ -37,24 +45,44 @@ class HasChain(Protocol):
 
 
 class Send(Struct, eq=False):
-    """The rest of the chain. `streaming` is false under `invoke`."""
+    """The rest of the chain, as a stage is given it. Call it with a request to get the events.
 
-    info: LLMModelInfo
+    `streaming` says whether a consumer sees the deltas as they come, which under `invoke` it does
+    not. Its other attributes, apart from `info` and `to`, are for turnpipe's own stages.
+    """
+
     streaming: bool
-    _stages: tuple[Stage, ...]
+    chain: Chain
+    ledger: Ledger
+    on_attempt: tuple[OnAttempt, ...]
+    # The requests that have gone out below the nearest `normalize_finish`.
+    exchanges: list[Exchange]
     _depth: int
     _opened: list["Flow"]
 
+    @property
+    def info(self) -> LLMModelInfo:
+        """The model and the endpoint at the end of this chain."""
+        return self.chain.info
+
     def __call__(self, request: LLMRequest) -> "Flow":
         opened: list[Flow] = []
-        rest = Send(self.info, self.streaming, self._stages, self._depth + 1, opened)
-        flow = Flow(self._stages[self._depth](request, rest).__aiter__(), opened)
+        chain, depth = self.chain, self._depth
+        rest = Send(
+            self.streaming, chain, self.ledger, self.on_attempt, self.exchanges, depth + 1, opened
+        )
+        events = chain.stages[depth](request, rest)
+        # A stage that had nothing to do has returned the flow below it, which needs no wrapper.
+        is_passed_on = type(events) is Flow and len(opened) == 1 and events is opened[0]
+        flow = opened[0] if is_passed_on else Flow(events.__aiter__(), opened)
         self._opened.append(flow)
         return flow
 
     def to(self, other: HasChain) -> "Send":
-        """A `Send` into the whole chain of another `LLM`, in the same mode."""
-        return Send(other.chain.info, self.streaming, other.chain.stages, 0, self._opened)
+        """Return a `Send` into the whole chain of another `LLM`, such as a backup."""
+        chain = other.chain
+        listeners = (*self.on_attempt, *(f for f in chain.on_attempt if f not in self.on_attempt))
+        return Send(self.streaming, chain, self.ledger, listeners, [], 0, self._opened)
 
     def __repr__(self) -> str:
         return f"Send({self.info}, streaming={self.streaming})"
@@ -63,13 +91,14 @@ class Send(Struct, eq=False):
 class Flow(Struct, eq=False):
     """The events of one `send`. Closing it closes all below, whether or not those stages do."""
 
-    _events: AsyncIterator[Event]
+    # Wire stages get wire events here too, so the type of an event is left open.
+    _events: AsyncIterator[Any]
     _opened: list["Flow"]
 
-    def __aiter__(self) -> AsyncIterator[Event]:
-        return self._events  # So that this wrapper costs nothing per event.
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self._events  # This way the wrapper costs nothing for each event.
 
-    def __anext__(self) -> Awaitable[Event]:
+    def __anext__(self) -> Awaitable[Any]:
         return self._events.__anext__()
 
     async def aclose(self) -> None:

@@ -1,1 +1,1 @@
-"""Values, errors, HTTP and one codec per API. Private: import `turnpipe` instead."""
+"""Values, errors, HTTP and a codec for each API. This package is private: import `turnpipe`."""

@@ -1,107 +1,91 @@
-"""The bottom of the chain: one attempt at one request, as a stream of events."""
+"""All that one attempt needs to reach its server: a codec, a target, credentials and HTTP."""
 
-import hashlib
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+import math
 from time import monotonic
+from typing import Any
 
-from .codec import Codec, Target
-from .decode.reader import ReplyReader
-from .decode.signals import End, ReplySteps
+import msgspec
+from msgspec import Struct
+
+from .codec import Codec
+from .decode.decoder import Decoder
 from .encode.prepare import prepare
-from .errors import ProviderError
-from .http.bodies import HttpReply
+from .http.auth import Credentials
 from .http.client import HttpClient
-from .http.faults import explain, sealed
-from .lenient import map_strings, mend
-from .servers.profile import Profile
-from .values.events import Event, unfinished
+from .http.messages import HttpRequest
+from .servers.presets import MARKS
+from .servers.recognition import greeted_by
+from .servers.target import Target
 from .values.request import LLMRequest
 
-# Usage may follow a finish reason, but a server that then hangs must not hold up a whole reply.
-_WAIT_AFTER_FINISH = 3.0
-# Reading to the end of the body lets the connection be used again.
-_WAIT_FOR_BODY_END = 0.1
-_FAILURES = (ProviderError, MemoryError, OSError)
+_QUESTION_TIMEOUT = 3.0
+_WAIT_AFTER_NO_ANSWER = 30.0
 
 
-class WireClient:
-    def __init__(
-        self, codec: Codec, http: HttpClient, profile: Profile, timeout: float, idle_timeout: float
-    ) -> None:
-        self._codec = codec
-        self._http = http
-        self._timeout = timeout
-        self._idle_timeout = idle_timeout
-        self._endpoint = http.endpoint.origin
-        # One gateway may front several providers. Its path can hold a token, so that is hashed.
-        path = hashlib.sha256(http.endpoint.base_path.encode()).hexdigest()[:8]
-        self._target = Target(f"{codec.api} {self._endpoint} {path}", profile)
+class _LoadedModel(Struct):
+    name: str
+    context_length: int
 
-    async def exchange(
-        self, request: LLMRequest, streaming: bool, steps: ReplySteps
-    ) -> AsyncGenerator[Event, None]:
-        content, decoder = prepare(request, self._codec, self._target, streaming)
-        reader = ReplyReader(decoder, streaming, steps.preview)
-        idle = self._idle_timeout if streaming else self._timeout
-        start = monotonic()
-        limit = start + self._timeout
-        deadline = min(limit, start + idle)
-        reply = failure = None
-        last: list[Event] = []  # Yielded once the connection is free.
+
+class _LoadedModels(Struct):
+    models: list[_LoadedModel]
+
+
+class Greeting(Struct):
+    """Which server answered `GET /`, once that has been asked. An LLM and its views share one."""
+
+    preset: str | None = None
+    next_question: float = 0.0
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it is worth asking now."""
+        return monotonic() >= self.next_question
+
+
+class WireClient(Struct, frozen=True):
+    """`window` is the context window that the user configured, if there is one."""
+
+    codec: Codec
+    target: Target
+    http: HttpClient
+    credentials: Credentials
+    greeting: Greeting
+    timeout: float
+    idle_timeout: float
+    window: int | None
+
+    def encode(self, request: LLMRequest, as_stream: bool) -> tuple[HttpRequest, Decoder[Any]]:
+        return prepare(request, self.codec, self.target, as_stream)
+
+    async def ask_what_it_is(self) -> None:
+        """Ask a server that has not shown what it is. One answer, of any kind, settles that."""
+        if not self.greeting.is_unknown:
+            return
+        if (body := await self._ask("")) is None:
+            self.greeting.next_question = monotonic() + _WAIT_AFTER_NO_ANSWER
+        else:
+            self.greeting.preset, self.greeting.next_question = greeted_by(body), math.inf
+
+    async def served_window(self, preset: str, model: str) -> int | None:
+        """Ask the server for the context window that it has loaded *model* with."""
+        if preset not in MARKS or not (path := MARKS[preset].windows_path):
+            return None
         try:
-            reply = await self._http.post(content, deadline)
-            del content
-            read = reply.body.read
-            try:
-                while not decoder.closed and (chunk := await read(deadline)):
-                    events = reader.feed(chunk)
-                    for event in events:
-                        yield event
-                    now = monotonic()  # After the yields, so the consumer's time does not count.
-                    if events or decoder.active:
-                        decoder.active = False
-                        deadline = now + (min(idle, _WAIT_AFTER_FINISH) if decoder.whole else idle)
-                        if deadline > limit:
-                            deadline = limit
-                    if now > deadline and not decoder.closed:
-                        raise TimeoutError
-            except OSError:
-                if not decoder.whole:
-                    raise
-            last, end = reader.finish()
-            if decoder.closed and chunk:
-                await _drain(reply)
-            self._label(end, decoder.model or request.model or "", decoder.id, reply.request_id)
-            last += steps.conclude(end)
-        except _FAILURES as error:
-            chunk = b""  # A debugger that prints locals must not find an echoed key here.
-            running = f"no event in {idle:g} s (idle_timeout)"
-            if deadline >= limit:
-                running = f"not finished in {self._timeout:g} s (timeout)"
-            failure = explain(error, reply, running)
-            if reply:
-                failure.partial = unfinished(reader.arrived(), request.model or "", self._endpoint)
-            failure = sealed(failure, self._http.endpoint)
-        finally:
-            if reply:
-                await reply.body.aclose()
-        for event in last:
-            yield event
-        if failure:
-            raise failure
+            loaded = msgspec.json.decode(await self._ask(path) or b"", type=_LoadedModels).models
+        except (ValueError, RecursionError):
+            return None
+        return next(
+            (m.context_length for m in loaded if m.name in (model, f"{model}:latest")), None
+        )
 
-    def _label(self, end: End, model: str, reply_id: str | None, request_id: str | None) -> None:
-        """These go into logs and spans, so they hold no key, whatever the server echoed."""
-        labels, keys = (model, reply_id, request_id), self._http.endpoint.secrets.keys
-        text = f"{model} {reply_id} {request_id}"
-        if not text.isascii() or keys.appear_in(text):
-            labels = map_strings(mend(labels), keys.redact)
-        end.model, end.id, end.request_id = labels
-
-
-async def _drain(reply: HttpReply) -> None:
-    deadline = monotonic() + _WAIT_FOR_BODY_END
-    with suppress(*_FAILURES):
-        while await reply.body.read(deadline) and monotonic() < deadline:
-            pass
+    async def _ask(self, path: str) -> bytes | None:
+        """GET one of the server's own routes. Return b"" if it has none, or None for no answer."""
+        endpoint = self.http.endpoint
+        url = f"{endpoint.root_url}/{path}{endpoint.query}"
+        request = HttpRequest("GET", url, self.target.headers, b"")
+        try:
+            return await self.http.fetch(request, self.credentials, _QUESTION_TIMEOUT, bytes)
+        except Exception as error:  # Not even a mock transport's own error may cost a good reply.
+            status = getattr(error, "status", 404)
+            return b"" if 200 < status < 500 else None

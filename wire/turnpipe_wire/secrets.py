@@ -12,12 +12,17 @@ _KEY_LENGTH = 8
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token|key|api-?key) +")
 
 
+def unprefixed(value: str) -> str:
+    """A header's value without its scheme, such as "Bearer"."""
+    return _SCHEME.sub("", value) if " " in value else value
+
+
 class Secrets:
+    """The secret values of one attempt. It finds them as they are, JSON-escaped or URL-quoted."""
+
     def __init__(self, values: Iterable[str]) -> None:
         # A server may echo "Bearer abc" as just "abc".
-        self._values = {
-            part for value in values if value for part in (value, _SCHEME.sub("", value))
-        }
+        self._values = {part for value in values if value for part in (value, unprefixed(value))}
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -27,13 +32,17 @@ class Secrets:
 
     @cached_property
     def keys(self) -> "Secrets":
-        """For a reply's own data: a value as short as "1" is no key, and is better left alone."""
+        """The values long enough to be keys. Only these are taken out of a model's words."""
         longer = Secrets(())
         longer._values = {value for value in self._values if len(value) >= _KEY_LENGTH}
         return longer
 
     def appear_in(self, text: str) -> bool:
         return any(map(text.__contains__, self._values))
+
+    def are_echoed_by(self, value: str) -> bool:
+        """Whether a header's value is a secret, or holds one that is long enough to be a key."""
+        return unprefixed(value) in self._values or self.keys.redact(value) != value
 
     def redact(self, text: str) -> str:
         return self._pattern.sub(REDACTED, text) if self._values else text

@@ -5,7 +5,7 @@ import os
 import sys
 from importlib import import_module
 
-from turnpipe_wire.codec import APIS
+from turnpipe_wire.apis import APIS
 from turnpipe_wire.errors import ConfigError, RequestError, TurnpipeError
 
 from .terminal import note

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from turnpipe_wire.codec import APIS
+from turnpipe_wire.apis import APIS
 from turnpipe_wire.errors import InvalidOutputError, TruncatedStreamError
 from turnpipe_wire.values.events import TextDelta
 from turnpipe_wire.values.items import ToolCall, ToolResult
@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-async def _scripted(apis: list[str]) -> None:
+async def _scripted(apis: list[Any]) -> None:
     say("The server here is scripted: no model, key or network is involved.")
     say("For a real model, add --base-url URL --model NAME.\n")
     call = Reply(calls=[ToolCall("call_1", "get_weather", {"city": "Paris"})], usage=Usage(52, 9))

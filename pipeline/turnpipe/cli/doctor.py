@@ -10,13 +10,14 @@ from typing import Any
 from msgspec import Struct
 
 from turnpipe_stages.resilience.retry import Retry
-from turnpipe_wire.codec import APIS
+from turnpipe_wire.apis import APIS, DEFAULT_API
 from turnpipe_wire.errors import (
     InvalidOutputError,
     ProviderError,
     RequestError,
     RetryableProviderError,
 )
+from turnpipe_wire.http.errors import NOT_SENT
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.tools import Tool
@@ -28,7 +29,6 @@ from .options import llm_options
 from .terminal import note, say
 
 _COLUMNS = ("served", "streaming", "tool calls", "schema", "usage", "first token")
-_NO_ANSWER = ("connect", "tls")
 _WAIT = 120.0
 
 
@@ -39,7 +39,9 @@ class _Sum(Struct):
 def main(arguments: Namespace) -> int:
     options: dict[str, Any] = {"timeout": _WAIT, **llm_options(arguments)}
     # With no base URL there is only the vendor of the chosen API to ask.
-    apis = APIS if "base_url" in options and not arguments.api else [options.get("api", APIS[0])]
+    apis: Any = (
+        APIS if "base_url" in options and not arguments.api else [options.get("api", DEFAULT_API)]
+    )
     options.pop("api", None)
     llms = [LLM(api=api, stages=[Retry(2, max_wait=5)], **options) for api in apis]
     findings = asyncio.run(_examine_all(llms))
@@ -74,7 +76,7 @@ async def _examine(llm: LLM) -> dict[str, str]:
         try:
             found[name] = "yes" if await probe() else "no"
         except (ProviderError, RequestError) as error:
-            if getattr(error, "code", None) in _NO_ANSWER:
+            if getattr(error, "code", None) in NOT_SENT:
                 note("no")
                 raise
             found[name] = "error" if isinstance(error, RetryableProviderError) else "no"

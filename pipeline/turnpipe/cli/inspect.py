@@ -6,16 +6,17 @@ import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 import httpx
 import msgspec
 
-from turnpipe_wire.codec import APIS, codec_for
+from turnpipe_wire.apis import APIS, DEFAULT_API, codec_for
 from turnpipe_wire.errors import ConfigError, ProviderError
 from turnpipe_wire.errors.limits import MAX_REPLY
 
 from ..llm import LLM
-from ..testing.cassette import Exchange, load_exchanges
+from ..testing.cassette_file import Exchange, load_exchanges
 from .terminal import json_line, note
 
 _URL = "http://capture.invalid/v1"
@@ -30,7 +31,8 @@ def main(arguments: Namespace) -> int:
         raise ConfigError(f"cannot read {name}: {error.strerror}") from None
     if re.match(rb'\W*\{\s*"cassette"', data):
         exchanges = load_exchanges(data, name)
-        replies = [(f"{name}, exchange {n}", _Capture.of(e)) for n, e in enumerate(exchanges, 1)]
+        calls = [(n, e) for n, e in enumerate(exchanges, 1) if e.request is not None]
+        replies = [(f"{name}, exchange {n}", _Capture.of(e)) for n, e in calls]
     else:
         replies = [(name, _Capture.from_curl(data, arguments.api))]
     return max([asyncio.run(_decode(*reply)) for reply in replies], default=0)
@@ -46,25 +48,24 @@ class _Capture(httpx.AsyncByteStream):
 
     @classmethod
     def of(cls, exchange: Exchange) -> "_Capture":
-        api = next((api for api in APIS if codec_for(api).path == exchange.path), None)
-        if api is None:
-            raise ConfigError(f"the cassette holds a call to {exchange.path}, which is no LLM API")
-        capture = cls(api, exchange.status, exchange.content)
+        api = next((api for api in APIS if exchange.path.endswith(codec_for(api).path)), None)
+        capture = cls.from_curl(exchange.content, api, exchange.status)
         capture.dropped = exchange.dropped
         return capture
 
     @classmethod
-    def from_curl(cls, data: bytes, api: str | None) -> "_Capture":
-        status, start = 200, 0
+    def from_curl(cls, data: bytes, api: str | None, status: int = 200) -> "_Capture":
+        start = 0
         head = re.compile(rb"HTTP/[\d.]+ (\d{3})(?:.+\n)*?\r?\n")  # As `curl -i` prints it.
         while match := head.match(data, start):
             status, start = int(match[1]), match.end()
         body = data[start:]
-        found = {a: m.start() for a in APIS if (m := re.search(codec_for(a).signature, body))}
+        patterns = {a: pattern for a in APIS if (pattern := codec_for(a).reply_pattern)}
+        found = {a: m.start() for a, p in patterns.items() if (m := re.search(p, body))}
         if not (api or found or status != 200 or b"error" in body):
             what = "is like no API's reply; to try one, give --api" if body.strip() else "is empty"
             raise ConfigError(f"the capture {what}")
-        api = api or min(found, key=found.__getitem__, default=APIS[0])
+        api = api or min(found, key=found.__getitem__, default=DEFAULT_API)
         return cls(api, status, body, data.count(b"\n", 0, start) + 1)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -80,7 +81,9 @@ class _Capture(httpx.AsyncByteStream):
 
 async def _decode(name: str, capture: _Capture) -> int:
     transport = httpx.MockTransport(lambda _: httpx.Response(capture.status, stream=capture))
-    llm = LLM("unknown", api=capture.api, base_url=_URL, api_key_env=False, transport=transport)
+    options: Any = {"api": capture.api, "base_url": _URL, "api_key_env": False}
+    # A capture's usage is not that of the prompt here, so it must not be judged by it.
+    llm = LLM("unknown", transport=transport, profile={"long_prompts": "refused"}, **options)
     try:
         async with llm.stream("inspect") as events:
             async for event in events:

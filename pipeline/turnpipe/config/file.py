@@ -4,12 +4,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from turnpipe_wire.apis import APIS, codec_for
 from turnpipe_wire.errors import ConfigError
 
-from .settings import validated
+from .options import ALL_KEYS, FILE_KEYS, checked
 
-# A table's APIs. The first is its default.
-TABLES = {"openai": ("responses", "chat_completions"), "anthropic": ("messages",)}
+# A config file has a table for each vendor, with that vendor's APIs. The first is its default.
+TABLES: dict[str, list[str]] = {}
+for _api in APIS:
+    TABLES.setdefault(codec_for(_api).vendor.name, []).append(_api)
 
 
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
@@ -28,10 +31,10 @@ def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
 def options_from_file(
     path: str | PathLike[str], table: str | None, *, or_any: bool = False
 ) -> dict[str, Any]:
-    """The constructor's keywords, from *table* of a file, else the first that it has."""
+    """Return an LLM's keywords from *table* of a file, or else from the first that it has."""
     document = read_toml(path)
     if table is not None and table not in TABLES:
-        raise ConfigError(f"table is 'openai' or 'anthropic', not {table!r}")
+        raise ConfigError(f"table is {' or '.join(TABLES)}, not {table!r}")
     wanted = dict.fromkeys([*([table] if table else []), *(TABLES if or_any or not table else [])])
     table = next((name for name in wanted if isinstance(document.get(name), dict)), None)
     if table is None:
@@ -41,8 +44,11 @@ def options_from_file(
     if len(apis) == 1 and "api" in options:
         raise ConfigError(f"{table}.api is not a known key: this table is always {apis[0]}")
     if options.setdefault("api", apis[0]) not in apis:
-        raise ConfigError(f"{table}.api is {' or '.join(apis)}; for messages, use [anthropic]")
-    validated({k: v for k, v in options.items() if k not in ("api", "profile", "artifacts")}, table)
+        raise ConfigError(f"{table}.api is {' or '.join(apis)}; another API has its own table")
+    for key in options.keys() & ALL_KEYS - FILE_KEYS:
+        advice = "name the key's variable in api_key_env" if key == "api_key" else "pass it in code"
+        raise ConfigError(f"{table}.{key} cannot be set in a file: {advice}")
+    checked(options, FILE_KEYS, table)
     if isinstance(folder := options.get("artifacts"), str):
         options["artifacts"] = Path(path).parent / Path(folder).expanduser()
     return options

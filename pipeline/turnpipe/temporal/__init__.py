@@ -7,6 +7,7 @@ try:
 except ImportError:
     raise ConfigError("durable runs need an extra: install turnpipe with [temporal]") from None
 
+from ..public_names import publish
 from .activities import Activities
 from .cluster import RUNNER, connect, create_worker, run_workflow_once
 from .converter import DATA_CONVERTER
@@ -24,3 +25,6 @@ __all__ = [
     "run_tools",
     "run_workflow_once",
 ]
+
+
+publish(globals(), __all__)

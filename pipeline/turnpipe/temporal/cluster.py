@@ -19,7 +19,7 @@ from turnpipe_wire.errors import ConfigError, TurnpipeError
 from turnpipe_wire.values.request import LLMRequest, as_request
 
 from ..config.file import read_toml
-from ..config.settings import converted
+from ..config.options import converted, refuse_unknown_keys
 from ..llm import LLM
 from ..tools.loop import RunDone
 from ..tools.toolbox import ToolFunction
@@ -55,6 +55,7 @@ async def connect(config: str | os.PathLike[str]) -> AsyncIterator[Client]:
     table = read_toml(config).get("temporal")
     if not isinstance(table, dict):
         raise ConfigError(f"{config} has no [temporal] table")
+    refuse_unknown_keys(table, _Settings.__struct_fields__, "temporal")
     settings: _Settings = converted(table, _Settings, "temporal")
     if settings.mode == "remote":
         yield await _remote(settings)

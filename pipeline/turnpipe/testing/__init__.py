@@ -2,6 +2,7 @@
 
 from turnpipe_wire.apis.script import Reply
 
+from ..public_names import publish
 from .cassette import Cassette, CassetteError
 from .fake_llm import FakeLLM
 from .fake_system_one import FakeSystemOne
@@ -18,3 +19,6 @@ __all__ = [
     "Reply",
     "ScriptedServer",
 ]
+
+
+publish(globals(), __all__)

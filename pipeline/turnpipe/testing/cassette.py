@@ -3,57 +3,28 @@
 import difflib
 import json
 import math
-import ssl
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 import httpx
-import msgspec
-from msgspec import Struct
 
 from turnpipe_wire.errors import ConfigError, RequestError
-from turnpipe_wire.http.bodies import Body, GzipBody
-from turnpipe_wire.http.endpoint import Endpoint
-from turnpipe_wire.http.environment import proxy_for, tls_for
-from turnpipe_wire.http.via_httpx import ScopedBody
+from turnpipe_wire.http.environment import proxy_for
+from turnpipe_wire.http.gzip import GzipBody
+from turnpipe_wire.http.messages import Body
+from turnpipe_wire.http.via_httpx import AnyHttpxTransport, HttpxBody, library_of, network_transport
 from turnpipe_wire.lenient import map_strings
 
-from ..atomic_write import write_atomically
+from .cassette_file import Exchange, Recorder, load_exchanges
 
 _KEPT_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-request-id", "request-id")
 
 
 class CassetteError(RequestError):
     """The cassette has no reply for this request."""
-
-
-class Exchange(Struct):
-    """`path` is what follows the base URL. `body` is the reply's lines, with their line ends."""
-
-    path: str
-    request: Any
-    status: int
-    headers: dict[str, str]
-    body: list[str]
-    dropped: bool = False  # The connection failed before the body ended.
-
-    @property
-    def content(self) -> bytes:
-        return "".join(self.body).encode(errors="surrogateescape")
-
-
-class _File(Struct):
-    cassette: Literal[1]
-    exchanges: list[Exchange]
-
-
-def load_exchanges(data: bytes, name: object) -> list[Exchange]:
-    try:
-        return msgspec.convert(json.loads(data), _File).exchanges
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{name} is not a cassette of format 1: {error}") from None
 
 
 class Cassette(httpx.AsyncBaseTransport):
@@ -67,7 +38,7 @@ class Cassette(httpx.AsyncBaseTransport):
         path: str | PathLike[str],
         mode: Literal["auto", "record", "replay"] = "auto",
         *,
-        transport: httpx.AsyncBaseTransport | None = None,
+        transport: AnyHttpxTransport | None = None,
     ) -> None:
         if mode not in ("auto", "record", "replay"):
             raise ConfigError(f"a Cassette's mode is auto, record or replay, not {mode!r}")
@@ -81,22 +52,32 @@ class Cassette(httpx.AsyncBaseTransport):
         for exchange in reversed(self._exchanges):
             self._unused.setdefault(_key(exchange.path, exchange.request), []).append(exchange)
         self._transport = transport
+        self._recorder = Recorder(self.path)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        endpoint = request.extensions["endpoint"]
-        redact = endpoint.secrets.keys.redact
-        sent = map_strings(json.loads(request.content), redact)
+        """Answer one request: from the file, or from the server while recording."""
+        endpoint, path, secrets = request.extensions["turnpipe"]
+        redact = secrets.keys.redact
+        sent = map_strings(json.loads(request.content), redact) if request.content else None
         if not self.recording:
-            exchange = self._recorded(endpoint.path, sent)
+            exchange = self._recorded(path, sent)
             return httpx.Response(
                 exchange.status, headers=exchange.headers, stream=_Replay(exchange)
             )
 
-        transport = self._transport or _single_use_transport(endpoint)
-        response = await transport.handle_async_request(request)
+        # This transport keeps no connection open, so a cassette needs no closing.
+        transport = self._transport or network_transport(endpoint, proxy_for(endpoint), False)
+        forwarded = library_of(transport).Request(
+            request.method,
+            str(request.url),
+            headers=request.headers.raw,
+            content=request.content,
+            extensions=request.extensions,
+        )
+        response = await transport.handle_async_request(forwarded)
         if not response.is_success:
-            redact = endpoint.secrets.redact
-        body: Body = ScopedBody(response)
+            redact = secrets.redact
+        body: Body = HttpxBody(response)
         if response.headers.get("content-encoding") == "gzip":
             body = GzipBody(body)
             del response.headers["content-encoding"]
@@ -105,22 +86,15 @@ class Cassette(httpx.AsyncBaseTransport):
         def save(content: bytes, dropped: bool) -> None:
             lines = content.splitlines(keepends=True)
             text = [redact(line.decode(errors="surrogateescape")) for line in lines]
-            self._save(Exchange(endpoint.path, sent, response.status_code, headers, text, dropped))
+            self._recorder.add(Exchange(path, sent, response.status_code, headers, text, dropped))
 
         stream = _Recording(body, save)
-        return httpx.Response(response.status_code, headers=response.headers, stream=stream)
-
-    def _save(self, exchange: Exchange) -> None:
-        self._exchanges.append(exchange)
-        exchanges = [msgspec.structs.asdict(exchange) for exchange in self._exchanges]
-        text = json.dumps({"cassette": 1, "exchanges": exchanges}, indent=1, ensure_ascii=False)
-        # Bytes that are not UTF-8 became lone surrogates, and are written as their JSON escapes.
-        write_atomically(self.path, f"{text}\n".encode(errors="backslashreplace"))
+        return httpx.Response(response.status_code, headers=response.headers.raw, stream=stream)
 
     def _recorded(self, path: str, sent: Any) -> Exchange:
         unused = self._unused.get(_key(path, sent))
-        if unused:
-            return unused.pop()
+        with suppress(IndexError):  # Another thread may take the last one at any moment.
+            return (unused or []).pop()
         advice = f"Delete {self.path} to record it again."
         if unused is not None:
             raise CassetteError(f"this request was recorded fewer times than it is sent. {advice}")
@@ -163,14 +137,6 @@ class _Recording(httpx.AsyncByteStream):
             self._save(b"".join(self._chunks), not self._ended)
         except OSError as error:
             raise ConfigError(f"cannot write the cassette: {error}") from None
-
-
-def _single_use_transport(endpoint: Endpoint) -> httpx.AsyncHTTPTransport:
-    """It leaves nothing open, so a cassette needs no closing."""
-    proxy, limits = proxy_for(endpoint), httpx.Limits(max_keepalive_connections=0)
-    # Plain http needs no trust store, and loading one takes milliseconds.
-    verify = tls_for(endpoint) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return httpx.AsyncHTTPTransport(verify, proxy=proxy.url if proxy else None, limits=limits)
 
 
 def _key(path: str, request: Any) -> str:

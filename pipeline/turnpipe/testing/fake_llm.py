@@ -1,7 +1,7 @@
 """An `LLM` that answers from a script, in memory."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from itertools import count
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import anyio
@@ -14,9 +14,10 @@ from turnpipe_wire.values.events import Done, Event
 from turnpipe_wire.values.items import Call, Message, Reasoning
 from turnpipe_wire.values.request import LLMRequest
 
-from ..config.settings import checked_stages
 from ..llm import LLM
 from .playback import Entry, RawReply, Script, as_http, chunks_of
+
+_SENDING: ContextVar[tuple[LLMRequest, str] | None] = ContextVar("fake request", default=None)
 
 
 class _ScriptedError(Exception):
@@ -27,55 +28,54 @@ class FakeLLM(LLM):
     """A real `LLM` with a scripted transport, so requests are validated and stages run.
 
     *script* is a list of texts, calls, `Reply` values and errors, or a function from a request to
-    one of those. `requests` holds each request that was sent, as the last of *stages* left it.
+    one of those. `requests` holds each request that was sent, as the last of `stages` left it.
     """
 
     def __init__(
         self,
         script: Entry | Iterable[Entry] | Callable[[LLMRequest], Entry] = (),
-        *,
-        stages: Sequence[Stage] = (),
         **llm_options: Any,
     ) -> None:
         self.requests: list[LLMRequest] = []
         self._script = Script(script)
-        self._numbers = count()
-        self._in_flight: dict[int, LLMRequest] = {}
         options = {"base_url": "https://fake.invalid/v1", **llm_options, "api_key_env": False}
-        super().__init__(
-            **options,
-            stages=[*checked_stages(stages), self._follow],
-            transport=httpx.MockTransport(self._answer),
-        )
+        super().__init__(**options, transport=httpx.MockTransport(self._answer))
 
-    async def _follow(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        """The number in the body tells the transport which request it is answering."""
-        number = next(self._numbers)
-        self._in_flight[number] = request
-        numbered = request.replace(extra={**(request.extra or {}), "fake_number": number})
-        try:
-            async for event in send(numbered):
-                if isinstance(event, Done):
-                    output = [_as_scripted(item) for item in event.response.output]
-                    event = Done(replace(event.response, output=output))
-                yield _as_scripted(event)
-            return
-        except _ScriptedError as carrier:
-            error = carrier.args[0]
-        finally:
-            del self._in_flight[number]
-        raise error
+    def _user_stages(self) -> tuple[Stage, ...]:
+        return (*super()._user_stages(), _follow)
 
     async def _answer(self, sent: httpx.Request) -> httpx.Response:
         await anyio.lowlevel.checkpoint()
-        body = msgspec.json.decode(sent.content)
-        request = self._in_flight[body["fake_number"]]
+        if (sending := _SENDING.get()) is None or sent.method != "POST":
+            return httpx.Response(404)
+        request, api = sending
         self.requests.append(request)
         entry = self._script.next(request)
         if isinstance(entry, Exception):
             raise _ScriptedError(entry)
-        reply = as_http(entry, self.info.api, body)
+        reply = as_http(entry, api, msgspec.json.decode(sent.content))
         return httpx.Response(reply.status, headers=dict(reply.headers), stream=_Body(reply))
+
+
+async def _follow(request: LLMRequest, send: Send) -> AsyncIterator[Event]:
+    """Tell the transport which request it is answering, and make the reply equal the script."""
+    events = aiter(send(request))
+    try:
+        while True:
+            token = _SENDING.set((request, send.info.api))
+            try:
+                event = await anext(events, None)
+            finally:
+                _SENDING.reset(token)
+            if event is None:
+                return
+            if isinstance(event, Done):
+                output = [_as_scripted(item) for item in event.response.output]
+                event = Done(replace(event.response, output=output))
+            yield _as_scripted(event)
+    except _ScriptedError as carrier:
+        error = carrier.args[0]
+    raise error
 
 
 class _Body(httpx.AsyncByteStream):

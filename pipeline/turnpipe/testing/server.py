@@ -7,17 +7,22 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
 from typing import Any, Self
 
+import httptools
 import httpx
 import msgspec
 from anyio.from_thread import start_blocking_portal
 from msgspec import Struct
 
-from turnpipe_wire.codec import APIS, codec_for
+from turnpipe_wire.apis import APIS, codec_for
 
 from .playback import Entry, RawReply, Script, as_http, chunks_of
 
+_ENDS = (OSError, EOFError, httptools.HttpParserError, httpx.ReadError, asyncio.CancelledError)
+
 
 class ReceivedRequest(Struct, frozen=True):
+    """A request that a `ScriptedServer` got. `body` is its JSON, and `raw` is the same as bytes."""
+
     api: str
     path: str
     headers: dict[str, str]
@@ -50,6 +55,7 @@ class ScriptedServer:
 
     @property
     def open_connections(self) -> int:
+        """The number of connections that are open now."""
         return len(self._open)
 
     def __enter__(self) -> Self:
@@ -95,7 +101,7 @@ class ScriptedServer:
         self._open.add(task)
         self.connections += 1
         try:
-            with suppress(OSError, EOFError, httpx.ReadError, asyncio.CancelledError):
+            with suppress(*_ENDS):
                 while True:
                     await _write(await self._reply_to(reader), writer)
         finally:
@@ -103,13 +109,13 @@ class ScriptedServer:
             self._open.discard(task)
 
     async def _reply_to(self, reader: asyncio.StreamReader) -> RawReply:
-        first, *lines = (
-            (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").strip().split("\r\n")
-        )
-        fields = (line.partition(":") for line in lines)
-        headers = {name.lower(): value.strip() for name, _, value in fields}
-        raw = await reader.readexactly(int(headers.get("content-length", 0)))
-        path = first.split()[1]
+        message = _Message()
+        parser = httptools.HttpRequestParser(message)
+        while not message.is_complete:
+            if not (data := await reader.read(1 << 20)):
+                raise EOFError
+            parser.feed_data(data)
+        path, headers, raw = message.path, message.headers, b"".join(message.body)
         if (api := self._apis.get(path.partition("?")[0])) is None:
             return RawReply(b"404 page not found", 404)
         try:
@@ -118,6 +124,28 @@ class ScriptedServer:
             return as_http(self._script.next(request), api, request.body)
         except Exception as error:  # A fault in the script must reach the test that wrote it.
             return as_http(ValueError(f"the script raised {error!r}"), api, {})
+
+
+class _Message:
+    """Collects one request from httptools."""
+
+    def __init__(self) -> None:
+        self.path = ""
+        self.headers: dict[str, str] = {}
+        self.body: list[bytes] = []
+        self.is_complete = False
+
+    def on_url(self, piece: bytes) -> None:
+        self.path += piece.decode("latin-1")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
+
+    def on_body(self, piece: bytes) -> None:
+        self.body.append(piece)
+
+    def on_message_complete(self) -> None:
+        self.is_complete = True
 
 
 class _Peer(asyncio.StreamReaderProtocol):

@@ -21,7 +21,7 @@ import msgspec
 
 from turnpipe_stages.telemetry import active_providers
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.lenient import mend
+from turnpipe_wire.lenient import replace_surrogates
 from turnpipe_wire.schema.signature import Signature, signature_of
 from turnpipe_wire.values.items import Call, Content, Part, ToolCall, ToolResult
 from turnpipe_wire.values.media import Media
@@ -68,7 +68,9 @@ class Toolbox:
             return ToolResult(call.id, str(error), is_error=True)
         except Exception as error:
             log.info("the tool %r raised", call.name, exc_info=True)
-            return ToolResult(call.id, mend(f"{type(error).__name__}: {error}"), is_error=True)
+            return ToolResult(
+                call.id, replace_surrogates(f"{type(error).__name__}: {error}"), is_error=True
+            )
 
     def _bound(self, call: Call) -> Callable[[], Any]:
         if call.name not in self._handlers:
@@ -101,8 +103,8 @@ def _content(value: Any) -> Content:
     if any(isinstance(p, Media) for p in parts) and all(isinstance(p, Part) for p in parts):
         return parts
     if isinstance(value, str):
-        return mend(value)
-    return msgspec.json.encode(mend(value), enc_hook=_plain).decode()
+        return replace_surrogates(value)
+    return msgspec.json.encode(replace_surrogates(value), enc_hook=_plain).decode()
 
 
 def _plain(value: Any) -> Any:

@@ -2,13 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from msgspec.structs import replace
-
 from turnpipe_stages.chain import Send
 from turnpipe_wire.errors import ConfigError, InvalidOutputError
 from turnpipe_wire.values.events import Done, Event, Restart
 from turnpipe_wire.values.request import LLMRequest
-from turnpipe_wire.values.response import Finish, Usage
+from turnpipe_wire.values.response import Finish
 
 
 class Validate:
@@ -16,12 +14,12 @@ class Validate:
 
     A request with no schema gets that of *kind*. A turn that calls tools is not an answer, and
     passes. Events are held until the answer is known to be valid; with `restart` they flow at
-    once, and `Restart` precedes a new attempt. The response's usage covers all attempts.
+    once, and `Restart` precedes a new attempt. The rejected attempts are in `response.discarded`.
     """
 
     def __init__(self, kind: type, attempts: int = 2, *, restart: bool = False) -> None:
-        if attempts < 1:
-            raise ConfigError("Validate: attempts must be at least 1")
+        if type(attempts) is not int or attempts < 1:
+            raise ConfigError("Validate: attempts must be a positive integer")
         self._kind = kind
         self._attempts = attempts
         self._restart = restart
@@ -30,7 +28,6 @@ class Validate:
         if request.schema is None:
             request = request.replace(schema=self._kind)
         live = self._restart and send.streaming
-        spent = Usage()
         for attempt in range(1, self._attempts + 1):
             held: list[Event] = []
             async for event in send(request):
@@ -40,7 +37,6 @@ class Validate:
                     yield event
                 else:
                     held.append(event)
-            spent += response.usage
             try:
                 if response.finish not in (Finish.TOOL_CALLS, Finish.PAUSE):
                     response.parse(self._kind)
@@ -48,6 +44,7 @@ class Validate:
             except InvalidOutputError as error:
                 # Asking again mends neither a refusal nor a token limit.
                 if error.code != "mismatch" or attempt == self._attempts:
+                    error.partial = response
                     raise
                 problem = str(error)
             request = request.then(response, f"That is not valid: {problem}. Send corrected JSON.")
@@ -55,4 +52,4 @@ class Validate:
                 yield Restart(problem)
         for event in held:
             yield event
-        yield Done(replace(response, usage=spent))
+        yield Done(response)

@@ -1,35 +1,29 @@
-"""Turns a server's running totals into one `Usage`, which means the same on every API."""
+"""Adds a reply's usage to its end, and notices a reply that the token limit cut."""
 
-from msgspec.structs import astuple
+from collections.abc import AsyncIterator
 
-from turnpipe_wire.decode.signals import End, UsageReport
+from msgspec.structs import replace
+
+from turnpipe_stages.chain import Send
+from turnpipe_stages.ledger import Exchange
+from turnpipe_wire.decode.signals import ReplyEnd, WireEvent
 from turnpipe_wire.values.items import HostedToolCall
-from turnpipe_wire.values.response import Usage
-
-_MAX_COUNT = 2**53
-_NUMBERS = (int, float)
+from turnpipe_wire.values.request import LLMRequest
 
 
-def account_usage(end: End, token_limit: int | None) -> None:
-    if not (totals := _totals(end.reports)):
-        return
-    prompt, output, cached, written, reasoning, total = totals
-    if token_limit and output >= token_limit:
+async def account_usage(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
+    """The counts come from the exchange, so that they outlive a stream that is cut or left."""
+    async for event in send(request):
+        if type(event) is ReplyEnd:
+            event = _with_usage(event, send.exchanges[-1], request.max_output_tokens)
+        yield event
+
+
+def _with_usage(end: ReplyEnd, exchange: Exchange, token_limit: int | None) -> ReplyEnd:
+    tally, reason = exchange.tally, end.reason
+    # Some servers say that a reply is complete when the limit has cut it.
+    if token_limit and reason == "stop" and tally.generated >= token_limit:
         # With hosted tools the count spans several generations, each with the limit to itself.
         hosted = any(isinstance(item, HostedToolCall) for item in end.output)
-        end.limit_reached = output == token_limit or not hosted
-    if end.input_excludes_cache:
-        prompt += cached + written
-    if reasoning and total == prompt + output + reasoning:  # This server counts reasoning apart.
-        output += reasoning
-    end.usage = Usage(prompt, output, cached, written, reasoning)
-
-
-def _totals(reports: list[UsageReport]) -> list[int] | None:
-    """Totals are restated, never added, and a missing one erases nothing."""
-    totals, reported = [0] * 6, False
-    for report in reports:
-        for position, count in enumerate(astuple(report)):
-            if count is not None and type(count) in _NUMBERS and 0 <= count < _MAX_COUNT:
-                totals[position], reported = int(count), True
-    return totals if reported else None
+        reason = "length" if tally.generated == token_limit or not hosted else reason
+    return replace(end, reason=reason, usage=exchange.usage, billing=tally.billing)

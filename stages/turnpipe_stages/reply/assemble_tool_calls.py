@@ -1,19 +1,56 @@
 """Joins fragments into tool calls, and previews them on the way.
 
-Calls stay inside `End`: only `normalize_finish` knows whether the reply is whole.
+Servers disagree on how fragments belong together: the index, the id or the name may be missing,
+late or repeated. `_continued_by` has the rules. The finished calls stay inside `ReplyEnd`, since
+only `normalize_finish` knows whether they may be run.
 """
 
-from turnpipe_wire.decode.signals import CallFragment, CallSlot, End
-from turnpipe_wire.errors.limits import MAX_CALLS, over_limit
+from collections.abc import AsyncIterator
+
+from msgspec.structs import replace
+
+from turnpipe_stages.chain import Send
+from turnpipe_wire.decode.signals import CallFragment, CallSlot, RawEvent, ReplyEnd, WireEvent
+from turnpipe_wire.encode.history import stand_in_id
+from turnpipe_wire.errors.limits import MAX_CALLS, MAX_KEPT_VALUES, over_limit
 from turnpipe_wire.values.events import ToolCallDelta
-from turnpipe_wire.values.items import Message
+from turnpipe_wire.values.items import Call, Message
+from turnpipe_wire.values.request import LLMRequest
 
 from .draft_call import DraftCall
 
+# A preview promises the call's id, so it waits for a late id until this many characters have come.
+_WAIT_FOR_ID = 256
+_NOT_PASSED_ON = frozenset({CallFragment, ReplyEnd, RawEvent})
 
-class CallAssembler:
-    def __init__(self, offered: set[str]) -> None:
-        self._offered = offered
+
+async def assemble_tool_calls(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
+    """Yield a `ToolCallDelta` for each fragment, and put the finished calls into `ReplyEnd`."""
+    calls = end = None
+    async for event in send(request):
+        if (kind := type(event)) not in _NOT_PASSED_ON:
+            yield event
+        elif kind is CallFragment:
+            calls = calls or _Assembler(request)
+            if preview := calls.add(event):
+                yield preview
+        elif kind is ReplyEnd:
+            end = event  # A wire stage may still yield fragments that it has held back.
+    if end and calls:
+        for preview in calls.held_previews():
+            yield preview
+        end = calls.placed_in(end)
+    elif end and send.chain.has_wire_stages:  # It may have dropped every fragment.
+        end = replace(end, output=[item for item in end.output if type(item) is not CallSlot])
+    if end:
+        yield end
+
+
+class _Assembler:
+    def __init__(self, request: LLMRequest) -> None:
+        self._offered = {tool.name for tool in request.tools}
+        self._earlier_ids = {item.id: 0 for item in request.input if isinstance(item, Call)}
+        self._given_ids: set[str] = set()
         self._drafts: list[DraftCall] = []
         self._by_label: dict[int | None, DraftCall] = {}
         self._by_id: dict[tuple[int | None, str | None], DraftCall] = {}
@@ -21,48 +58,64 @@ class CallAssembler:
     def add(self, fragment: CallFragment) -> ToolCallDelta | None:
         text = fragment.text
         draft = self._by_label.get(fragment.label)
-        is_new = False
         if draft is None or fragment.name or fragment.id or fragment.opens or fragment.restates:
-            count = len(self._drafts)
             if draft and fragment.restates:
                 return self._restate(draft, fragment)
             if not (text or fragment.name or fragment.id or fragment.opens or fragment.opaque):
                 return None
             draft = self._continued_by(fragment, draft) or self._open(fragment)
-            is_new = len(self._drafts) > count
             self._by_label[fragment.label] = self._by_label[None] = draft
         if fragment.opaque and (fragment.opaque.data or not draft.opaque):
             draft.opaque = fragment.opaque
         if text:
             draft.pieces.append(text)
-        return ToolCallDelta(draft.index, draft.name, text) if text or is_new else None
+        if draft.final_id:
+            return ToolCallDelta(draft.index, draft.name, text, draft.final_id) if text else None
+        is_ready = draft.id or (text and sum(map(len, draft.pieces)) > _WAIT_FOR_ID)
+        return self._first_preview(draft) if is_ready else None
 
-    def place(self, end: End) -> None:
-        """Put the calls where the decoder marked their places, or else last."""
-        if not self._drafts:
-            return
-        slots = [(i, item) for i, item in enumerate(end.output) if type(item) is CallSlot]
-        placed = [(i, slot, self._by_label[slot.label]) for i, slot in slots]
-        for draft in () if slots else self._drafts:
-            placed.append((len(end.output), CallSlot(0), draft))
-            end.output.append(CallSlot(0))
-        taken = {draft.id for draft in self._drafts}
-        given: set[str] = set()
-        for position, slot, draft in placed:
-            call_id, number = draft.id, draft.index
-            if not call_id or call_id in given:
-                while (call_id := f"call_{number}") in taken:
-                    number += 1
-                taken.add(call_id)
-            given.add(call_id)
-            end.output[position] = draft.finish(call_id, slot)
-        # No arguments and free text look the same whole or cut.
-        position, _, last = placed[-1]
-        if all(type(item) is Message and not item.content for item in end.output[position + 1 :]):
-            end.last_call_may_be_cut = last.custom or not "".join(last.pieces).strip()
+    def held_previews(self) -> list[ToolCallDelta]:
+        return [self._first_preview(draft) for draft in self._drafts if not draft.final_id]
+
+    def placed_in(self, end: ReplyEnd) -> ReplyEnd:
+        """Put the calls where the decoder marked their places, and any others last."""
+        output, unplaced = [], dict.fromkeys(self._drafts)
+        last, values = None, 0
+        for item in [*end.output, None]:
+            if item is not None and type(item) is not CallSlot:
+                output.append(item)
+                last = last if type(item) is Message and not item.content else None
+                continue
+            for draft in [self._by_label.get(item.label)] if item else list(unplaced):
+                if draft and draft in unplaced:
+                    del unplaced[draft]
+                    output.append(draft.finish(item or CallSlot(0)))
+                    last, values = draft, values + draft.values
+                    if values > MAX_KEPT_VALUES:
+                        raise over_limit(f"{MAX_KEPT_VALUES:,} JSON values in its output")
+        # Free text, and a call with no arguments, look the same whether they are whole or cut.
+        may_be_cut = last is not None and (last.custom or not "".join(last.pieces).strip())
+        return replace(end, output=output, last_call_may_be_cut=may_be_cut)
+
+    def _first_preview(self, draft: DraftCall) -> ToolCallDelta:
+        draft.final_id = self._unique_id(draft)
+        return ToolCallDelta(draft.index, draft.name, "".join(draft.pieces), draft.final_id)
+
+    def _unique_id(self, draft: DraftCall) -> str:
+        """An id names one call in its whole conversation, though servers reuse theirs each turn."""
+        call_id, number = draft.id, draft.index
+        if not call_id or call_id in self._given_ids:
+            taken = self._given_ids | {other.id for other in self._drafts}
+            while (call_id := f"call_{number}") in taken:
+                number += 1
+        self._given_ids.add(call_id)
+        if call_id in self._earlier_ids:
+            call_id = stand_in_id(call_id, self._earlier_ids, None)
+            self._given_ids.add(call_id)
+        return call_id
 
     def _continued_by(self, fragment: CallFragment, current: DraftCall | None) -> DraftCall | None:
-        """The call that this fragment adds to, or None if it starts one."""
+        """Return the call that this fragment adds to, or None if it starts one."""
         if fragment.opens:
             return None
         draft = self._by_id.get((fragment.label, fragment.id)) or current
@@ -101,11 +154,12 @@ class CallAssembler:
         return draft
 
     def _restate(self, draft: DraftCall, fragment: CallFragment) -> ToolCallDelta | None:
-        draft.id, draft.name = fragment.id or draft.id, fragment.name or draft.name
-        if not fragment.text or (fragment.text == "{}" and draft.pieces):  # Only a placeholder.
-            return None
-        streamed = "".join(draft.pieces)
-        draft.pieces = [fragment.text]
-        if fragment.text != streamed and fragment.text.startswith(streamed):
-            return ToolCallDelta(draft.index, draft.name, fragment.text[len(streamed) :])
+        draft.name = fragment.name or draft.name
+        if fragment.text:
+            draft.pieces = [fragment.text]
+        if fragment.id and fragment.id != draft.id:
+            # The server pairs a result with the id that it gave last, so that id has to stand.
+            draft.id, was_previewed = fragment.id, bool(draft.final_id)
+            preview = self._first_preview(draft)
+            return None if was_previewed else preview
         return None

@@ -9,7 +9,7 @@ from turnpipe_wire.errors import ConfigError, ProviderError, RequestError, is_tr
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
-from .recovery import Attempt, for_backup, recovering
+from .recovery import Events, check_backups, for_backup, recovering
 
 log = logging.getLogger("turnpipe")
 
@@ -47,13 +47,14 @@ class Fallback:
         restart: bool = False,
     ) -> None:
         self._backups = (backup, *more)
-        if not all(hasattr(llm, "chain") for llm in self._backups):
-            raise ConfigError("Fallback: each backup is an LLM")
+        check_backups("Fallback", *self._backups)
+        if not callable(on):
+            raise ConfigError("Fallback: `on` is a function that takes the error")
         self._on = on
         self._restart = restart
 
     def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        async def move_on(errors: list[ProviderError]) -> Attempt | None:
+        async def move_on(errors: list[ProviderError]) -> Events | None:
             wanted = errors[-1].code == _REFUSED or self._on(errors[-1])
             if len(errors) > len(self._backups) or not wanted:
                 return None

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 import anyio
 
 from turnpipe_stages.chain import Flow, HasChain, Send
-from turnpipe_wire.errors import ConfigError, ProviderError
+from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
-from .recovery import for_backup, with_earlier
+from .recovery import check_backups, check_seconds, for_backup, with_earlier
 
 
 class Hedge:
@@ -20,8 +20,9 @@ class Hedge:
     """
 
     def __init__(self, after: float, backup: HasChain | None = None) -> None:
-        if not after >= 0:
-            raise ConfigError("Hedge: after must be a number of seconds, 0 or more")
+        check_seconds("Hedge", after=after)
+        if backup is not None:
+            check_backups("Hedge", backup)
         self._after = after
         self._backup = backup
 

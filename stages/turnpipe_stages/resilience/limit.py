@@ -1,6 +1,6 @@
 """Keeps callers within a provider's limits."""
 
-import math
+import os
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -13,9 +13,10 @@ from turnpipe_wire.errors import ConfigError, ProviderError, RetryableProviderEr
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
-from .recovery import FINAL
+from .recovery import FINAL, check_seconds
 
 _MINUTE = 60.0
+_HELD_BACK = "held_back"
 # The limits whose slots this call holds. A backup that shares one must not wait for a second.
 _HOLDING: ContextVar[tuple["Limit", ...]] = ContextVar("turnpipe limits", default=())
 
@@ -23,8 +24,9 @@ _HOLDING: ContextVar[tuple["Limit", ...]] = ContextVar("turnpipe limits", defaul
 class Limit:
     """Caps concurrent calls, and requests in any minute. Callers are served in order.
 
-    Share one among the LLMs that share a quota, on one event loop at a time. A 429's `Retry-After`
-    holds back all callers; while more than `max_wait` seconds of it are left, they fail at once.
+    Share one among the LLMs that share a quota, on one event loop at a time. The `Retry-After` of
+    a 429 holds back the callers that use the same key. While more than `max_wait` seconds of it
+    are left, they fail at once.
     """
 
     def __init__(
@@ -37,68 +39,105 @@ class Limit:
         for name, cap in ("concurrent", concurrent), ("requests_per_minute", requests_per_minute):
             if cap is not None and (type(cap) is not int or cap < 1):
                 raise ConfigError(f"Limit: {name} must be a positive integer")
+        check_seconds("Limit", max_wait=max_wait)
         self._concurrent = concurrent or 2**62
         self._starts: deque[float] = deque(maxlen=requests_per_minute or 0)
         self._max_wait = max_wait
-        self._held_until = -math.inf
+        self._held_until: dict[int, float] = {}  # Its keys are the accounts that got a 429.
         self._loop: object = None
+        self._process = os.getpid()
         self._slots: anyio.Semaphore
 
     async def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
         self._bind()
         outer = _HOLDING.get()
-        if has_slot := self not in outer:
-            await self._slots.acquire()
+        has_slot = self not in outer
+        await self._admit(send, has_slot)
         try:
-            async with self._gate:
-                while (wait := self._wait()) > 0:
-                    await anyio.sleep(wait)
-                self._starts.append(self._now())
             events, holding = aiter(send(request)), (*outer, self)
-            while event := await self._next(events, holding):
+            while True:
+                token = _HOLDING.set(holding)
+                try:
+                    event = await anext(events, None)
+                finally:
+                    _HOLDING.reset(token)
+                if event is None:
+                    return
                 # The reply is over, and its consumer may now make calls of its own.
                 if type(event) in FINAL and has_slot:
                     has_slot = False
                     self._slots.release()
                 yield event
+        except ProviderError as error:
+            if error.status == 429 and error.retry_after and error.code != _HELD_BACK:
+                self._hold(error, error.retry_after, send)
+            raise
         finally:
             if has_slot:
                 self._slots.release()
 
-    async def _next(
-        self, events: AsyncIterator[Event], holding: tuple["Limit", ...]
-    ) -> Event | None:
-        token = _HOLDING.set(holding)
-        try:
-            return await anext(events, None)
-        except ProviderError as error:
-            if error.status == 429 and error.retry_after:
-                self._held_until = max(self._held_until, self._now() + error.retry_after)
-            raise
-        finally:
-            _HOLDING.reset(token)
+    async def _admit(self, send: Send, needs_slot: bool) -> None:
+        """Wait until this call may go out. A call that is held back waits without a slot."""
+        account = None
+        while True:
+            if needs_slot:
+                await self._slots.acquire()
+            try:
+                if self._held_until and account is None:
+                    client = send.chain.client
+                    account = await client.credentials.account(time.monotonic() + client.timeout)
+                if await self._take_turn(account):
+                    return
+            except BaseException:
+                if needs_slot:
+                    self._slots.release()
+                raise
+            if needs_slot:
+                self._slots.release()
+            await anyio.sleep(self._hold_left(account))
+
+    async def _take_turn(self, account: int | None) -> bool:
+        """Wait for the rate to allow a request. Return False instead if a hold may apply."""
+        if self._hold_left(account):
+            return False
+        async with self._gate:
+            if self._starts and len(self._starts) == self._starts.maxlen:
+                await anyio.sleep(max(0, self._starts[0] + _MINUTE - self._now()))
+            if (self._held_until and account is None) or self._hold_left(account):
+                return False
+            self._starts.append(self._now())
+        return True
+
+    def _hold(self, error: ProviderError, seconds: float, send: Send) -> None:
+        exchanges = send.ledger.exchanges
+        if failed := [e for e in exchanges if e.error is error] or exchanges:
+            account = failed[-1].account
+            until = max(self._held_until.pop(account, 0), self._now() + seconds)
+            self._held_until[account] = until
+
+    def _hold_left(self, account: int | None) -> float:
+        now, holds = self._now(), self._held_until
+        while holds and holds[oldest := next(iter(holds))] <= now:
+            del holds[oldest]
+        left = holds[account] - now if account in holds else 0
+        if left > self._max_wait:
+            message = f"not sent: the server asked this key's callers to wait another {left:.0f} s"
+            raise RetryableProviderError(message, status=429, code=_HELD_BACK, retry_after=left)
+        return max(left, 0)
 
     def _bind(self) -> None:
         loop = anyio.lowlevel.current_token().native_token
         if loop is self._loop:
             return
-        if self._loop and self._slots.value < self._concurrent:
+        # After a fork, the calls that held slots are the parent's, and will never free them here.
+        is_forked = self._process != os.getpid()
+        if self._loop and not is_forked and self._slots.value < self._concurrent:
             raise ConfigError("this Limit is in use on another event loop: give each loop its own")
         # Semaphores belong to no task, so another task may take the stream over.
         self._slots = anyio.Semaphore(self._concurrent, fast_acquire=True)
         self._gate = anyio.Semaphore(1, fast_acquire=True)
         self._clock_offset = time.monotonic() - anyio.current_time()  # Trio's differs in each run.
-        self._loop = loop
+        self._loop, self._process = loop, os.getpid()
 
     def _now(self) -> float:
         return anyio.current_time() + self._clock_offset
-
-    def _wait(self) -> float:
-        now = self._now()
-        held = self._held_until - now
-        if held > self._max_wait:
-            message = f"not sent: the server asked all callers to wait another {held:.0f} s"
-            raise RetryableProviderError(message, status=429, code="held_back", retry_after=held)
-        if self._starts and len(self._starts) == self._starts.maxlen:
-            return max(held, self._starts[0] + _MINUTE - now)
-        return held

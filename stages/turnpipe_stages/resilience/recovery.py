@@ -5,23 +5,23 @@ from contextlib import aclosing
 from typing import TypeAlias
 
 from turnpipe_stages.chain import Flow
-from turnpipe_wire.errors import ProviderError
+from turnpipe_wire.errors import ConfigError, ProviderError
 from turnpipe_wire.values.events import Done, Event, Restart
 from turnpipe_wire.values.items import CustomToolCall, ToolCall
 from turnpipe_wire.values.request import LLMRequest
 
-# Given the failures so far, starts the next attempt, or gives None to give up.
-NextAttempt: TypeAlias = Callable[[list[ProviderError]], Awaitable["Attempt | None"]]
-Attempt: TypeAlias = Flow | AsyncGenerator[Event, None]
+# It takes the failures so far, and starts the next attempt or returns None to give up.
+NextAttempt: TypeAlias = Callable[[list[ProviderError]], Awaitable["Events | None"]]
+Events: TypeAlias = Flow | AsyncGenerator[Event, None]
 
 # Once the consumer has one of these it may act on it, so there is no going back.
 FINAL = frozenset({ToolCall, CustomToolCall, Done})
 
 
 async def recovering(
-    attempt: Attempt, next_attempt: NextAttempt, *, streaming: bool, restart: bool
+    attempt: Events, next_attempt: NextAttempt, *, streaming: bool, restart: bool
 ) -> AsyncIterator[Event]:
-    """Under `invoke` nobody is watching, so events are held until an attempt succeeds."""
+    """When nobody is watching, as under `invoke`, events are held until an attempt succeeds."""
     errors: list[ProviderError] = []
     while True:
         held: list[Event] = []
@@ -61,3 +61,14 @@ def with_earlier(errors: list[ProviderError]) -> ProviderError:
 def for_backup(request: LLMRequest) -> LLMRequest:
     """A model's name and `extra` are meant for one server."""
     return request.replace(model=None, extra=None)
+
+
+def check_seconds(stage: str, **options: object) -> None:
+    for name, value in options.items():
+        if isinstance(value, bool) or not (isinstance(value, int | float) and value >= 0):
+            raise ConfigError(f"{stage}: {name} must be a number of seconds, 0 or more")
+
+
+def check_backups(stage: str, *backups: object) -> None:
+    if not all(hasattr(backup, "chain") for backup in backups):
+        raise ConfigError(f"{stage}: a backup is an LLM")

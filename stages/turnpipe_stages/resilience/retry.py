@@ -11,13 +11,13 @@ from turnpipe_wire.errors import ConfigError, ProviderError, is_transient
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
-from .recovery import recovering
+from .recovery import check_seconds, recovering
 
 log = logging.getLogger("turnpipe")
 
 
 class Retry:
-    """Retries retryable errors and truncated streams, but never an exhausted quota.
+    """Retries retryable errors and truncated replies, but never an exhausted quota.
 
     The wait before attempt n+1 is the server's `Retry-After`, or else `initial_wait * 2**(n-1)`
     up to `max_wait`, less up to half as jitter. A `Retry-After` over `max_wait` raises at once.
@@ -32,8 +32,9 @@ class Retry:
         max_wait: float = 60.0,
         restart: bool = False,
     ) -> None:
-        if not (max_attempts >= 1 and initial_wait >= 0 and max_wait >= 0):
-            raise ConfigError("Retry: max_attempts must be at least 1, and no wait negative")
+        if not (isinstance(max_attempts, int | float) and max_attempts >= 1):
+            raise ConfigError("Retry: max_attempts must be a number, 1 or more")
+        check_seconds("Retry", initial_wait=initial_wait, max_wait=max_wait)
         self._max_attempts = max_attempts
         self._initial_wait = initial_wait
         self._max_wait = max_wait

@@ -25,17 +25,9 @@ def _provider(module: str, getter: str) -> Any:
     return None if type(provider).__module__.startswith(module) else provider
 
 
-class Telemetry:
-    def __init__(self, provider: str, host: str, port: int) -> None:
-        self._server: dict[str, Any] = {
-            "gen_ai.provider.name": provider,
-            "server.address": host,
-            "server.port": port,
-        }
+def telemetry(request: LLMRequest, send: Send) -> AsyncIterator[Event]:
+    if (providers := active_providers()) is None:
+        return send(request)
+    from .otel import instruments, observed_chat
 
-    def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        if (providers := active_providers()) is None:
-            return send(request)
-        from .otel import instruments, observed_chat
-
-        return observed_chat(request, send, self._server, instruments(*providers))
+    return observed_chat(request, send, instruments(*providers))

@@ -40,11 +40,16 @@ class Instruments:
 instruments = lru_cache(maxsize=4)(Instruments)
 
 
-async def observed_chat(
-    request: LLMRequest, send: Send, server: dict[str, Any], otel: Instruments
-) -> AsyncIterator[Event]:
+async def observed_chat(request: LLMRequest, send: Send, otel: Instruments) -> AsyncIterator[Event]:
     """The span is never made current, since a context token cannot be held across a yield."""
-    labels = {"gen_ai.operation.name": "chat", "gen_ai.request.model": request.model, **server}
+    client = send.chain.client
+    labels: dict[str, Any] = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": request.model,
+        "gen_ai.provider.name": client.target.profile.provider or send.info.provider,
+        "server.address": client.http.endpoint.host,
+        "server.port": client.http.endpoint.port,
+    }
     span = otel.tracer.start_span(
         f"chat {request.model}",
         kind=trace.SpanKind.CLIENT,
@@ -52,7 +57,7 @@ async def observed_chat(
     )
     start = perf_counter()
     last_chunk = None
-    timing = send.streaming
+    timing = send.ledger.as_stream
     done = None
     try:
         async for event in send(request):
@@ -110,7 +115,7 @@ def observed_tool(call: Call, otel: Instruments) -> Iterator[None]:
 
 def _request_attributes(request: LLMRequest, send: Send) -> dict[str, Any]:
     attributes = {
-        "gen_ai.request.stream": send.streaming or None,
+        "gen_ai.request.stream": send.ledger.as_stream or None,
         "gen_ai.output.type": None if request.schema is None else "json",
         "gen_ai.request.max_tokens": request.max_output_tokens,
         "gen_ai.request.temperature": request.temperature,

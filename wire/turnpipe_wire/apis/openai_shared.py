@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from turnpipe_wire.codec import Body, Target
 from turnpipe_wire.decode.decoder import member, text_or_none
+from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.schema.hints import Schema
 from turnpipe_wire.schema.strict import COMMON_FORMATS, Dialect, strict_if_possible
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Citation, Content, Opaque, ToolResult, text_of
 from turnpipe_wire.values.media import File, Media
 from turnpipe_wire.values.request import LLMRequest
@@ -33,7 +34,7 @@ def data_url(media: Media) -> msgspec.Raw:
     return msgspec.Raw(url)
 
 
-def inline_file(file: File) -> Body:
+def inline_file(file: File) -> JsonObject:
     return {"filename": file.filename or "file.pdf", "file_data": data_url(file)}
 
 
@@ -57,7 +58,7 @@ def result_content(result: ToolResult) -> Content:
     return content
 
 
-def schema_format(schema: Schema) -> Body:
+def schema_format(schema: Schema) -> JsonObject:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title") or "output"))[:64]
     adapted, strict = strict_if_possible(schema, STRICT)
     return {"name": name, "schema": adapted, "strict": strict}

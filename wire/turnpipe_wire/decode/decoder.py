@@ -1,36 +1,61 @@
-"""What the decoders of all APIs share: lenient parsing, and the state that a reader needs."""
+"""What the decoders of all APIs share: the state of a reply, and the parsing of its JSON.
+
+A reply is always in one of these states, and only its decoder changes it:
+
+    reading ──── terminal signal ─────────────────────────────────────▶ complete
+       │  └───── finish reason ──▶ awaiting_usage ── [DONE] or end ───▶ complete
+       └──────── [DONE] or end ───▶ cut_short
+
+A fault in any state leads to `failed`. Bytes count only while `reading` or `awaiting_usage`.
+
+Each event is parsed by the first of three parsers that takes it:
+
+1. `delta_parser` takes only a plain delta, which is most of a stream. Its type has no open-ended
+   field, so what it takes needs no check of depth or size.
+2. `event_parser` takes any valid event, once its values have been counted.
+3. The lenient parser takes what is not quite JSON. It is slow, so its values count eightfold.
+"""
 
 import json
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from turnpipe_wire.errors import ProviderError
-from turnpipe_wire.errors.classify import error_in_reply
-from turnpipe_wire.jsonio import ALWAYS_SHALLOW, check_depth, encode
-from turnpipe_wire.lenient import PairJoiner
-from turnpipe_wire.values.items import OutputItem
+from turnpipe_wire.errors import InvalidOutputError, ProviderError
+from turnpipe_wire.errors.classify import error_as_finish, error_in_reply, malformed
+from turnpipe_wire.errors.limits import MAX_KEPT_VALUES, MAX_VALUES, over_limit
+from turnpipe_wire.jsonio import count_values, encode
+from turnpipe_wire.lenient import parse_leniently, replace_surrogates
+from turnpipe_wire.servers.finish_reasons import meaning_of
+from turnpipe_wire.values.items import Message
 
-from .signals import BrokenCall, CallSlot, End, Signal, UsageReport
+from .pairs import PairJoiner
+from .signals import DraftItem, Reason, ReplyEnd, WireEvent
+from .usage import UsageTally
 
 EventT = TypeVar("EventT")
 T = TypeVar("T")
 Raw: TypeAlias = dict[str, Any]  # An object as the server sent it.
+State: TypeAlias = Literal["reading", "awaiting_usage", "complete", "cut_short", "failed"]
+
+OPEN: frozenset[State] = frozenset({"reading", "awaiting_usage"})
 
 _ERROR_LINE = len(b"event: error")
+_LENIENT_WEIGHT = 8
+_EVENT_WEIGHT = 8  # Any event costs about as much time as this many values.
+_ENVELOPE_VALUES = 16  # About this many values of an event only say what it is, and are not kept.
+# A server whose deltas have a field of its own never suits `delta_parser`. After this many misses
+# in a row, it is no longer tried.
+_MAX_MISSES = 32
 
 
 class NotJSONError(ValueError):
     pass
 
 
-def malformed(problem: object) -> ProviderError:
-    return ProviderError(f"the reply is malformed: {problem}", status=200, code="malformed_reply")
-
-
 def text_or_none(value: object) -> str | None:
-    """For a detail that is not worth failing a reply over."""
+    """Read a detail that is not worth failing a reply over."""
     return value if isinstance(value, str) and value else None
 
 
@@ -39,118 +64,179 @@ def member(parent: object, key: str) -> Any:
 
 
 class Decoder(ABC, Generic[EventT]):
-    """Turns one reply into signals, which it appends to `events`."""
+    """Turns one reply into wire events. A subclass appends them to `events`."""
 
     event_parser: ClassVar[msgspec.json.Decoder[Any]]
+    delta_parser: ClassVar[msgspec.json.Decoder[Any] | None] = None
     terminal_signal: ClassVar[str]
+    input_excludes_cache: ClassVar[bool] = False
 
-    def __init__(self, origin: str) -> None:
-        self.origin = origin
-        self.events: list[Signal] = []
-        self.reports: list[UsageReport] = []
+    def __init__(self, issuer: str) -> None:
+        self.issuer = issuer
+        self.state: State = "reading"
+        self.events: list[WireEvent] = []
+        self.tally = UsageTally(self.input_excludes_cache)
         self.model: str | None = None
         self.id: str | None = None
-        self.has_calls = False  # So `events` may hold fragments.
-        self.active = False  # The model made progress that yields no event.
-        self.whole = False  # The terminal signal came.
-        self.closed = False  # Nothing after this point counts.
-        self.joiner: PairJoiner | None = None  # Set once the reply may hold surrogates.
+        self.fingerprint: str | None = None
+        self._values = self._kept_values = self._misses = 0
+        self._pairs: PairJoiner | None = None  # It is made once the reply may hold surrogates.
 
     @abstractmethod
-    def on_event(self, event: EventT, data: bytes) -> None:
-        """Take one event of a stream."""
+    def on_event(self, event: EventT, data: bytes) -> bool:
+        """Take one event of a stream. Return whether it shows progress, as a ping does not."""
 
     @abstractmethod
     def on_body(self, data: bytes) -> None:
         """Take a plain JSON reply."""
 
     @abstractmethod
+    def output(self) -> list[DraftItem]:
+        """Return the output so far."""
+
+    @abstractmethod
+    def end(self) -> ReplyEnd:
+        """Return the last event of a complete reply."""
+
+    def on_plain_delta(self, delta: Any) -> bool | None:
+        """Take an event that `delta_parser` has read. Return true for progress with no event."""
+        raise NotImplementedError
+
     def reads(self, event_type: str) -> bool:
         """Whether events of this type matter, so that a broken one must fail the reply."""
-
-    @abstractmethod
-    def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
-        """The output so far."""
-
-    @abstractmethod
-    def end(self) -> End:
-        """The last signal of a whole reply."""
+        return True
 
     def on_done_marker(self) -> None:
-        self.closed = True
+        """Take `data: [DONE]`."""
+        self.on_body_end()
 
-    def feed(self, frames: list[tuple[bytes, bytes]]) -> None:
+    def on_body_end(self) -> None:
+        if self.state in OPEN:
+            self.state = "complete" if self.state == "awaiting_usage" else "cut_short"
+
+    def on_fault(self) -> None:
+        self.state = "failed"
+
+    def feed(self, frames: list[tuple[bytes, bytes]]) -> bool:
+        """Take events as `SSESplitter` gives them. Return whether any of them shows progress."""
+        progressed, delta_parser = False, self.delta_parser
         for name_line, data in frames:
-            if len(data) > ALWAYS_SHALLOW:
-                check_depth(data)
-            try:
-                event = self.event_parser.decode(data)
-            except ValueError:
-                self._on_odd_frame(name_line[6:].strip().decode(errors="replace"), data.strip())
-            else:
-                if 0 < len(name_line) <= _ERROR_LINE and name_line.endswith(b"error"):
-                    raise error_in_reply(self.parse_leniently(data))
-                self.on_event(event, data)
-            if self.closed:
-                return
+            is_error = 0 < len(name_line) <= _ERROR_LINE and name_line.endswith(b"error")
+            if delta_parser and self._misses < _MAX_MISSES and not is_error:
+                try:
+                    delta = delta_parser.decode(data)
+                except (ValueError, RecursionError):
+                    self._misses += 1
+                else:
+                    self._misses = 0
+                    if self.on_plain_delta(delta):
+                        progressed = True
+                    continue
+            progressed |= self._on_frame(name_line, data, is_error)
+            if self.state not in OPEN:
+                break
+        return progressed or bool(self.events)
+
+    def take_events(self, last: bool = False) -> list[WireEvent]:
+        events, self.events = self.events, []
+        return self._pairs.join(events, last) if self._pairs else events
+
+    def without_surrogates(self, value: T) -> T:
+        return replace_surrogates(value) if self._pairs else value
 
     def parse(self, data: bytes, parser: msgspec.json.Decoder[T]) -> T:
         """Parse a whole body as the parser's type, or fail the reply."""
-        check_depth(data)
+        self._count(data, 1)
         try:
             return parser.decode(data)
         except ValueError:
-            parsed: T = self._convert(self.parse_leniently(data), parser.type)
+            parsed: T = self._convert(self._parse_leniently(data), parser.type)
             return parsed
 
-    def lacks(self, what: str, data: bytes) -> ProviderError:
-        """For a plain body that is JSON but no reply: an error in some shape, or anything else."""
-        if _is_error(payload := self.parse_leniently(data)):
-            return error_in_reply(payload)
-        return malformed(f"it has no {what}: {data[:4096].decode(errors='replace')}")
+    def count_as_kept(self, data: bytes) -> None:
+        """Note an event whose objects stay in memory until the reply ends."""
+        self._kept_values += max(4, count_values(data) - _ENVELOPE_VALUES)
+        if self._kept_values > MAX_KEPT_VALUES:
+            raise over_limit(f"{MAX_KEPT_VALUES:,} JSON values in its output")
 
-    def parse_leniently(self, data: bytes) -> Any:
-        """Servers written in Python or JavaScript send NaN and lone surrogates: not quite JSON."""
-        try:
-            parsed = json.loads(data.decode(errors="replace"))
-        except ValueError as error:
-            raise NotJSONError(str(error)) from None
-        self.joiner = self.joiner or PairJoiner()
-        return parsed
+    def missing_field_error(self, field: str, data: bytes) -> ProviderError:
+        """Explain a plain body that is JSON but no reply. It may be an error in some shape."""
+        if _is_error(payload := self._parse_leniently(data)):
+            return error_in_reply(payload)
+        return malformed(f"it has no {field}: {data[:4096].decode(errors='replace')}")
 
     def arguments_text(self, arguments: object) -> str:
-        """Arguments as JSON text, though some servers send them as an object."""
+        """Return a call's arguments as JSON text, though some servers send them as an object."""
         if arguments is None or isinstance(arguments, str):
             return arguments or ""
         # msgspec would turn a NaN into null, and a broken call into a runnable one.
-        return json.dumps(arguments) if self.joiner else encode(arguments).decode()
+        return json.dumps(arguments) if self._pairs else encode(arguments).decode()
 
-    def _on_odd_frame(self, name: str, data: bytes) -> None:
+    def reason_for(self, finish: str | None) -> Reason:
+        """Return what a server's finish reason means, or raise if it names a fault."""
+        meaning = meaning_of(finish)
+        if meaning == "failure":
+            raise error_as_finish(str(finish).lower())
+        if meaning == "invalid_output":
+            text = "".join([item.text for item in self.output() if isinstance(item, Message)])
+            code = str(finish).partition(":")[0].lower()
+            problem = f"the server rejected the model's output ({finish})"
+            raise InvalidOutputError(problem, raw=text, code=code)
+        return meaning
+
+    def _count(self, data: bytes, weight: int) -> None:
+        self._values += weight * (_EVENT_WEIGHT + count_values(data))
+        if self._values > MAX_VALUES:
+            raise over_limit(f"{MAX_VALUES:,} JSON values")
+
+    def _on_frame(self, name_line: bytes, data: bytes, is_error: bool) -> bool:
+        if is_error:
+            raise error_in_reply(data.strip())
+        self._count(data, 1)
+        try:
+            event = self.event_parser.decode(data)
+        except ValueError:
+            return self._on_odd_frame(event_name(name_line), data.strip())
+        return self.on_event(event, data)
+
+    def _on_odd_frame(self, name: str, data: bytes) -> bool:
         if data == b"[DONE]":
             self.on_done_marker()
-            return
+        if data in (b"[DONE]", b""):
+            return False
         if name == "error":
             raise error_in_reply(data)
-        if not data:
-            return
         try:
-            payload = self.parse_leniently(data)
+            payload = self._parse_leniently(data)
         except NotJSONError:
             if name and not self.reads(name):
-                return
+                return False
             raise
         event_type = text_or_none(member(payload, "type")) or name
         if event_type and not self.reads(event_type) and not event_type.endswith("error"):
-            return
+            return False
         if isinstance(payload, dict):
             payload.setdefault("type", name)
-        self.on_event(self._convert(payload, self.event_parser.type), data)
+        return self.on_event(self._convert(payload, self.event_parser.type), data)
+
+    def _parse_leniently(self, data: bytes) -> Any:
+        self._count(data, _LENIENT_WEIGHT)
+        try:
+            parsed = parse_leniently(data)
+        except ValueError as error:
+            raise NotJSONError(str(error)) from error
+        self._pairs = self._pairs or PairJoiner()
+        return parsed
 
     def _convert(self, payload: Any, kind: Any) -> Any:
         try:
             return msgspec.convert(payload, kind)
         except ValueError as error:
             raise (error_in_reply(payload) if _is_error(payload) else malformed(error)) from None
+
+
+def event_name(name_line: bytes) -> str:
+    return name_line[len(b"event:") :].strip().decode(errors="replace")
 
 
 def _is_error(payload: Any) -> bool:

@@ -1,74 +1,77 @@
-"""Private events, which a decoder emits and the built-in steps consume."""
+"""What a decoder emits beside deltas. Wire stages see these, and the consumer never does."""
 
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from turnpipe_wire.values.events import Event, ToolCallDelta
+from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.items import Opaque, OutputItem
-from turnpipe_wire.values.response import NO_USAGE, Usage
+from turnpipe_wire.values.response import NO_USAGE, Billing, Usage
+
+
+class RawEvent(Struct, frozen=True, gc=False):
+    """One event of a stream, or a whole plain body, as the server sent it.
+
+    `name` is the event's SSE name, which is empty if it has none. `data` is its payload, usually
+    JSON. Only wire stages see it, just before the deltas that were read from it.
+    """
+
+    name: str
+    data: bytes
 
 
 class CallFragment(Struct, gc=False):
-    """A piece of a tool call. `label` is what the server calls it by, which may be ambiguous."""
+    """A piece of a tool call, as wire stages see it. `text` is the next piece of its arguments.
+
+    `label` is the server's number for the call. `id` and `name` usually come only in a call's
+    first fragment, and `opens` says that a new call certainly starts here. With `restates`, the
+    server has corrected the call, and any `text` replaces all that came before.
+    """
 
     label: int | None
     text: str = ""
     id: str | None = None
     name: str | None = None
-    opens: bool = False  # The decoder knows that a new call starts here.
-    restates: bool = False  # `text` is all of the arguments, whatever came before.
+    opens: bool = False
+    restates: bool = False
     custom: bool = False
     opaque: Opaque | None = None
 
 
-class CallSlot(Struct):
-    """The place of a call in the output. `cut` means that the server marked it as not whole."""
+class CallSlot(Struct, frozen=True):
+    """The place of a call in the output. `cut` means that the server marked it as incomplete."""
 
     label: int
     cut: bool = False
     opaque: Opaque | None = None
 
 
-class BrokenCall(Struct):
+class BrokenCall(Struct, frozen=True):
+    """A call that cannot be run. That is an error, unless the token limit is what cut it."""
+
     name: str
     raw: str
     problem: str
 
 
-class UsageReport(Struct):
-    """Running totals as the server sent them: any may be missing or nonsense."""
-
-    input: Any
-    output: Any
-    cached: Any = None
-    cache_write: Any = None
-    reasoning: Any = None
-    total: Any = None
+DraftItem: TypeAlias = OutputItem | CallSlot | BrokenCall
+Reason: TypeAlias = Literal["stop", "length", "refusal", "pause"]
 
 
-class End(Struct):
-    """The terminal signal came. Each built-in step fills in its part."""
+class ReplyEnd(Struct, frozen=True):
+    """The last thing that a wire stage sees of a complete reply. The stage must pass it on.
 
-    output: list[OutputItem | CallSlot | BrokenCall]
-    reason: Literal["stop", "length", "refusal", "pause"] = "stop"
+    The stages above each pass on a copy with their part added, and the last turns it into `Done`.
+    """
+
+    output: list[DraftItem]
+    reason: Reason = "stop"
     raw_finish: str | None = None
-    model: str = ""
-    id: str | None = None
-    request_id: str | None = None
-    input_excludes_cache: bool = False
-    reports: list[UsageReport] = []
-    usage: Usage = NO_USAGE
-    limit_reached: bool = False
+    # assemble_tool_calls adds this.
     last_call_may_be_cut: bool = False
+    # account_usage adds these.
+    usage: Usage = NO_USAGE
+    billing: Billing | None = None
 
 
-class ReplySteps(Protocol):
-    """Turns the private signals of one reply into events. Either may raise a `ProviderError`."""
-
-    def preview(self, fragment: CallFragment) -> ToolCallDelta | None: ...
-
-    def conclude(self, end: End) -> list[Event]: ...
-
-
-Signal: TypeAlias = Event | CallFragment
+WireEvent: TypeAlias = Event | RawEvent | CallFragment | ReplyEnd

@@ -1,6 +1,6 @@
 """Server-sent events, split from bytes in linear time and under a size limit."""
 
-from turnpipe_wire.errors.limits import MAX_EVENT, MAX_EVENTS, MIB, over_limit
+from turnpipe_wire.errors.limits import MAX_DOCUMENT, MAX_EVENTS, MAX_LINES, MIB, over_limit
 
 FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
 _LF, _CR = b"\n\r"
@@ -12,12 +12,13 @@ class SSESplitter:
         self._line_is_open = self._after_cr = False
         self._name_line = b""
         self._data: list[bytes] = []
-        self._size = self._events = 0
+        self._size = self._events = self._lines = 0
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
-        """The events that *chunk* completes, as (the `event:` line or nothing, data).
+        """Return the events that *chunk* completes, each as its `event:` line and its data.
 
-        The space after `data:` stays, since JSON ignores it.
+        The line is empty for an event with no name. The space after `data:` stays, since JSON
+        ignores it.
         """
         lines = chunk.splitlines()
         if lines and (self._line_is_open or chunk[-1] != _LF):
@@ -42,6 +43,9 @@ class SSESplitter:
         self._events += len(events)
         if self._events > MAX_EVENTS:
             raise over_limit(f"{MAX_EVENTS:,} events")
+        self._lines += len(lines)
+        if self._lines > MAX_LINES:
+            raise over_limit(f"{MAX_LINES:,} lines")
         if self._size or not events:
             self._count(chunk, events)
         return events
@@ -65,7 +69,7 @@ class SSESplitter:
         self._line_is_open = self._after_cr or bool(unfinished)
 
     def _count(self, chunk: bytes, events: list[tuple[bytes, bytes]]) -> None:
-        """Bytes since the last event, so that endless comments are refused too."""
+        """Count the bytes since the last event, so that endless comments are refused too."""
         self._size = 0 if events else self._size + len(chunk)
-        if (len(events[0][1]) if events else self._size) > MAX_EVENT:
-            raise over_limit(f"{MAX_EVENT // MIB} MiB for one event")
+        if (len(events[0][1]) if events else self._size) > MAX_DOCUMENT:
+            raise over_limit(f"{MAX_DOCUMENT // MIB} MiB for one event")

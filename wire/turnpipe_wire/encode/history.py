@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnpipe_wire.codec import Target
 from turnpipe_wire.errors import RequestError
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
     Content,
     CustomToolCall,
@@ -65,7 +65,7 @@ def checked_history(items: Sequence[Item], id_rule: re.Pattern[str], target: Tar
             if wire_id in waiting:
                 raise RequestError(f"two calls of one turn have the id {wire_id!r}")
             if wire_id in used or not (fits(wire_id) or target.issued(item.opaque)):
-                wire_id = _stand_in_id(wire_id, used, id_length)
+                wire_id = stand_in_id(wire_id, used, id_length)
             used[wire_id] = 0
             waiting[item.id] = wire_id
             history.append(item if wire_id == item.id else replace(item, id=wire_id))
@@ -84,8 +84,11 @@ def checked_history(items: Sequence[Item], id_rule: re.Pattern[str], target: Tar
     return history
 
 
-def _stand_in_id(call_id: str, used: dict[str, int], length: int | None) -> str:
-    """Depends only on what came before, so the prefix of a growing history never changes."""
+def stand_in_id(call_id: str, used: dict[str, int], length: int | None) -> str:
+    """Return an id that is not in *used*, which counts the stand-ins made for each id.
+
+    It depends only on what came before, so the prefix of a growing history never changes.
+    """
     while True:
         used[call_id] = used.get(call_id, 0) + 1
         digest = hashlib.sha256(f"{used[call_id]} {call_id!a}".encode()).hexdigest()

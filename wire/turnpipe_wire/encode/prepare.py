@@ -1,48 +1,34 @@
-"""A request, checked against the API and the profile, as the bytes to send."""
+"""A request, checked against the API and the profile, and handed to its codec."""
 
 import math
 from typing import Any
 
-from turnpipe_wire.codec import Body, Codec, Target
+from turnpipe_wire.codec import Codec
 from turnpipe_wire.decode.decoder import Decoder
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.jsonio import encode
+from turnpipe_wire.http.messages import HttpRequest
 from turnpipe_wire.servers.profile import Profile
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
-from turnpipe_wire.values.tools import CustomTool, ImageGeneration, Tool, WebSearch
+from turnpipe_wire.values.tools import CustomTool, ImageGeneration, Tool
 
 from .history import checked_history
-
-_TOOL_KINDS: dict[type, str] = {
-    Tool: "function",
-    CustomTool: "custom",
-    WebSearch: WebSearch.name,
-    ImageGeneration: ImageGeneration.name,
-}
 
 
 def prepare(
     request: LLMRequest, codec: Codec, target: Target, streaming: bool
-) -> tuple[bytes, Decoder[Any]]:
-    """The body to post, and the decoder for its reply."""
+) -> tuple[HttpRequest, Decoder[Any]]:
+    """Return the HTTP request, still without secrets, and the decoder for its reply."""
     _check_options(request, codec, target.profile)
     if request.tools or request.tool_choice:
         _check_tools(request, codec, target.profile)
     history = checked_history(request.input, codec.call_id, target)
-    body, decoder = codec.open(request, history, target, streaming)
-    if streaming:
-        body["stream"] = True
-    for field in target.profile.omit_fields:
-        body.pop(field, None)
-    return encode(merged(body, request.extra) if request.extra else body), decoder
+    return codec.encode(request, history, target, streaming)
 
 
-def merged(body: Body, extra: Body) -> Body:
-    result = dict(body)
-    for key, value in extra.items():
-        both_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
-        result[key] = merged(body[key], value) if both_objects else value
-    return result
+def needs_schema_with_tools(request: LLMRequest) -> bool:
+    """Whether the model is both held to a schema and free to call a tool."""
+    return request.schema is not None and bool(request.tools) and request.tool_choice != "none"
 
 
 def _check_options(request: LLMRequest, codec: Codec, profile: Profile) -> None:
@@ -67,8 +53,8 @@ def _check_options(request: LLMRequest, codec: Codec, profile: Profile) -> None:
 
 
 def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
-    for tool_type in dict.fromkeys(map(type, request.tools)):
-        kind = _TOOL_KINDS[tool_type]
+    for tool_type in dict.fromkeys([type(tool) for tool in request.tools]):
+        kind = tool_type.kind
         if kind not in codec.tool_kinds:
             raise RequestError(f"the {codec.api} API has no {tool_type.__name__}")
         if kind not in profile.tool_kinds and kind not in profile.hosted_tools:
@@ -76,6 +62,11 @@ def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
             raise _outside(profile, tool_type.__name__, field)
         if tool_type is ImageGeneration and "image" not in profile.output_modalities:
             raise _outside(profile, "image output", "output_modalities")
+    if profile.schema_with_tools == "disables_tools" and needs_schema_with_tools(request):
+        raise RequestError(
+            f"on {profile.name}, a schema stops the model from calling tools: use run_tools, which "
+            "applies the schema in a last turn, or change profile.schema_with_tools"
+        )
     if choice := request.tool_choice:
         names = [tool.name for tool in request.tools]
         if choice not in TOOL_MODES and choice not in names:

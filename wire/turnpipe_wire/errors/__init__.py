@@ -4,6 +4,7 @@ TurnpipeError
 ├── ConfigError
 ├── RequestError
 ├── MaxTurnsError
+├── Pause
 └── ProviderError
     ├── RetryableProviderError
     ├── ContextOverflowError
@@ -21,7 +22,13 @@ if TYPE_CHECKING:
 
 
 class TurnpipeError(Exception):
-    """The base of all of turnpipe's errors."""
+    """The base of all of turnpipe's errors.
+
+    One that ends a run of tools has the run's `history` and `usage` so far.
+    """
+
+    history: LLMRequest
+    usage: Usage
 
 
 class ConfigError(TurnpipeError):
@@ -35,15 +42,19 @@ class RequestError(TurnpipeError):
 class MaxTurnsError(TurnpipeError):
     """A tool loop ran out of turns. `history` can be run again to go on."""
 
-    history: LLMRequest
-    usage: Usage
+
+class Pause(TurnpipeError):
+    """Raise it in a tool stage to stop a run before a call, such as to wait for approval.
+
+    The run raises it in turn, with a `history` that `run_tools(..., resume=True)` goes on from.
+    """
 
 
 class ProviderError(TurnpipeError):
     """The call failed at the server or on the way.
 
     `status` is the HTTP status: 200 for anything wrong with a 2xx reply, 0 when none came.
-    `partial` is the text and reasoning that had arrived. `earlier` holds the errors of the
+    `partial` is the text, reasoning and usage that had arrived. `earlier` holds the errors of the
     attempts that a stage made before this one.
     """
 
@@ -72,21 +83,25 @@ class ProviderError(TurnpipeError):
 
 
 class RetryableProviderError(ProviderError):
-    """408, 429, 5xx, a timeout, a connection failure, or overload inside a reply."""
+    """A failure that may pass: 408, 429, 5xx, a timeout, a lost connection, or overload."""
 
 
 class ContextOverflowError(ProviderError):
-    """The prompt does not fit the model's window: time to compact."""
+    """The prompt does not fit the model's context window. Shorten the history and ask again."""
 
 
 class TruncatedStreamError(ProviderError):
-    """The body ended cleanly before the API's terminal signal."""
+    """The body ended cleanly before the reply was complete. `Retry` sends the request again."""
 
     status = 200
 
 
 class InvalidOutputError(ProviderError):
-    """Tool arguments or structured output that do not parse. `raw` is the text as it came."""
+    """The model's output cannot be used, though the reply arrived whole.
+
+    Its tool arguments or typed output do not parse, or it disobeys the request's `tool_choice`.
+    `code` says which, and `raw` is the text as it came.
+    """
 
     status = 200
 
@@ -96,6 +111,9 @@ class InvalidOutputError(ProviderError):
 
 
 def is_transient(error: ProviderError) -> bool:
-    """Whether the same request may succeed at the same endpoint if it is sent again."""
+    """Whether the same request may succeed if it is sent to the same endpoint again.
+
+    This is the test that `Retry` applies. It is false for an exhausted quota.
+    """
     retryable = isinstance(error, RetryableProviderError | TruncatedStreamError)
     return retryable and not error.quota_exhausted

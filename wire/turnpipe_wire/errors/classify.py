@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from turnpipe_wire.lenient import parse_leniently
+
 from . import ContextOverflowError, ProviderError, RetryableProviderError
 from .limits import MAX_ERROR_BODY
 
@@ -44,6 +46,10 @@ def error_as_finish(reason: str) -> ProviderError:
     return _classified({"code": reason, "message": f"the reply ended with {reason!r}"}, 200)
 
 
+def malformed(problem: object) -> ProviderError:
+    return ProviderError(f"the reply is malformed: {problem}", status=200, code="malformed_reply")
+
+
 def readable(body: bytes) -> str:
     """The words of a page that a proxy or a web server sent."""
     text = body.decode(errors="replace")
@@ -56,7 +62,7 @@ def readable(body: bytes) -> str:
 def _loaded(body: bytes) -> Any:
     body = body[:MAX_ERROR_BODY]
     try:
-        return json.loads(body.decode("utf-8-sig", "replace"))
+        return parse_leniently(body)
     except (ValueError, RecursionError):
         return readable(body)
 

@@ -1,1 +1,1 @@
-"""Posting JSON to one endpoint and reading the reply, against a deadline."""
+"""HTTP with one origin, against a deadline and with no secret in any error. It knows no LLM API."""

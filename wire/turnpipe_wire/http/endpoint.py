@@ -1,30 +1,20 @@
-"""Where requests go, and the credentials that go with them."""
+"""The one origin that a client's requests go to."""
 
 import ipaddress
-import os
 import re
-from collections.abc import Mapping
-from typing import Literal
+import ssl
 from urllib.parse import SplitResult, quote, urlsplit
 
 from turnpipe_wire.errors import ConfigError
-from turnpipe_wire.secrets import Secrets
 
-_FIXED_HEADERS = {
-    "content-type": "application/json",
-    "accept-encoding": "identity",  # A proxy that compresses a stream also delays it.
-    "user-agent": "turnpipe",
-}
-_FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "upgrade")
+_URL_MARKS = "/?%:@!$&'()*+,;="
 
 
 class Endpoint:
-    """*table* is the prefix of the keys that a `ConfigError` names."""
+    """A checked `base_url`. *table* is the prefix of the keys that a `ConfigError` names."""
 
-    def __init__(self, base_url: str, path: str, table: str) -> None:
-        self._table = table
-        self.path = path
-        base = _checked(base_url, table)  # Never echoed, since it may hold a credential.
+    def __init__(self, base_url: str, table: str, tls: ssl.SSLContext | None = None) -> None:
+        base = _checked(base_url, table)  # It is never echoed, since it may hold a credential.
         self.host = (base.hostname or "").encode("idna").decode()
         self.is_https = base.scheme == "https"
         self.is_loopback = _is_loopback(self.host)
@@ -35,55 +25,32 @@ class Endpoint:
         authority = name if self.port == usual_port else self.host_and_port
         self.origin = f"{base.scheme}://{authority}"
         self.base_path = base.path.rstrip("/")
-        query = f"?{base.query}" if base.query else ""
-        self.target = quote(f"{self.base_path}/{path}{query}", safe="/?%:@!$&'()*+,;=")
-        self.headers = {"host": authority, **_FIXED_HEADERS}
-        self.secrets = Secrets(())
-        self.missing_key_variable: str | None = None
+        self.base_url = self.origin + quote(self.base_path, safe=_URL_MARKS)
+        self.query = quote(f"?{base.query}", safe=_URL_MARKS) if base.query else ""
+        self.headers = {
+            "host": authority,
+            "content-type": "application/json",
+            "accept-encoding": "identity",  # A proxy that compresses a stream also delays it.
+            "user-agent": "turnpipe",
+        }
+        if tls is not None and not (isinstance(tls, ssl.SSLContext) and self.is_https):
+            raise ConfigError(f"{table}.tls is an ssl.SSLContext, for an https base_url")
+        self.tls = tls
 
     def __repr__(self) -> str:
         return f"Endpoint({self.origin})"
 
-    def authorize(
-        self,
-        key_variable: str | Literal[False],
-        *,
-        required: bool,
-        header: str,
-        prefix: str,
-        private_headers: Mapping[str, str],
-    ) -> None:
-        """Add the key from the environment, and the application's own headers."""
-        values = [
-            self._set(name, value, f"headers.{name}") for name, value in private_headers.items()
-        ]
-        if key_variable and os.environ.get(key_variable, "").strip():
-            if not (self.is_https or self.is_loopback):
-                raise ConfigError(
-                    f"{self._table}.base_url: {key_variable} is set, and plain http would expose "
-                    f"it to the network; use https, or set {self._table}.api_key_env to false"
-                )
-            values.append(os.environ[key_variable].strip())
-            if header not in self.headers:
-                self._set(header, prefix + values[-1], f"api_key_env: {key_variable}")
-        elif key_variable and required:
-            raise ConfigError(
-                f"{key_variable} is not set: export it, or set {self._table}.base_url "
-                "to a server that needs no key"
-            )
-        elif key_variable:
-            self.missing_key_variable = key_variable
-        self.secrets = Secrets(values)
+    @property
+    def root_url(self) -> str:
+        """The server's own routes are here: beside the API's `/v1`, not under it."""
+        return self.base_url.removesuffix("/v1")
 
-    def _set(self, name: str, value: str, key: str) -> str:
-        if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
-            raise ConfigError(f"{self._table}.headers: a name is not a valid header name")
-        if name.lower() in _FRAMING_HEADERS:
-            raise ConfigError(f"{self._table}.{key}: turnpipe sets this header itself")
-        if not re.fullmatch(r"[\t\x20-\x7e]*", value := value.strip()):
-            raise ConfigError(f"{self._table}.{key} holds a line break or a non-ASCII character")
-        self.headers[name.lower()] = value
-        return value
+    def relative_path(self, url: str) -> str:
+        """The part of *url* that can hold no token: what follows the base, without the query."""
+        path = url.partition("?")[0]
+        if path.startswith(f"{self.base_url}/"):
+            return path[len(self.base_url) + 1 :]
+        return path.removeprefix(self.root_url)
 
 
 def parse_url(text: str) -> SplitResult | None:

@@ -25,14 +25,16 @@ class Proxy(Struct, frozen=True):
 
 
 def tls_for(endpoint: Endpoint) -> ssl.SSLContext | None:
-    if not endpoint.is_https:
-        return None
+    return (endpoint.tls or default_tls()) if endpoint.is_https else None
+
+
+def default_tls() -> ssl.SSLContext:
     return _loaded(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @cache
 def _loaded(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """Shared, because loading a trust store blocks the event loop for milliseconds."""
+    """This is shared, because loading a trust store blocks the event loop for milliseconds."""
     if not (file or folder):
         import certifi
 

@@ -1,52 +1,48 @@
 """A transport for each event loop, closed when that loop ends."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 import anyio
 
-from .direct.on_asyncio import AsyncioTransport
-from .direct.transport import DirectTransport
-from .endpoint import Endpoint
-from .environment import Proxy, proxy_for
+from .messages import Transport
 
-_Pool = tuple[DirectTransport, AsyncGenerator[None, None]]
+_Pool = tuple[Transport, AsyncGenerator[None, None]]
 
 
 class Pools:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._proxy = proxy_for(endpoint)
+    def __init__(self, new_transport: Callable[[], Transport]) -> None:
+        self._new_transport = new_transport
         self._pools: dict[object, _Pool] = {}
 
-    async def current(self) -> DirectTransport:
+    async def current(self) -> Transport:
         loop = _running_loop()
         if pool := self._pools.get(loop):
             return pool[0]
-        transport = new_transport(self._endpoint, self._proxy)
+        self._discard_dead_pools()
+        transport = self._new_transport()
         closer = _close_at_shutdown(transport, self._pools, loop)
         self._pools[loop] = transport, closer
         await anext(closer)
         return transport
 
     async def aclose(self) -> None:
-        if pool := self._pools.get(_running_loop()):
+        self._discard_dead_pools()
+        if pool := self._pools.pop(_running_loop(), None):
             await pool[1].aclose()
 
-
-def new_transport(endpoint: Endpoint, proxy: Proxy | None) -> DirectTransport:
-    """For the running event loop."""
-    if isinstance(_running_loop(), asyncio.AbstractEventLoop):
-        return AsyncioTransport(endpoint, proxy)
-    from .direct.on_trio import TrioTransport
-
-    return TrioTransport(endpoint, proxy)
+    def _discard_dead_pools(self) -> None:
+        """A loop that was ended with a bare `loop.close()` has not closed its generators."""
+        for loop in list(self._pools):
+            is_dead = isinstance(loop, asyncio.AbstractEventLoop) and loop.is_closed()
+            if is_dead and (pool := self._pools.pop(loop, None)):
+                pool[0].discard()
 
 
 async def _close_at_shutdown(
-    transport: DirectTransport, pools: dict[object, _Pool], loop: object
+    transport: Transport, pools: dict[object, _Pool], loop: object
 ) -> AsyncGenerator[None, None]:
-    """Parked at its yield. An event loop closes all such generators before it ends."""
+    """This waits at its yield. An event loop closes all such generators before it ends."""
     try:
         yield
     finally:

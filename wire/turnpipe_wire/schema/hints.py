@@ -1,18 +1,17 @@
-"""Python types as JSON Schemas, and JSON back into those types.
+"""Python types as JSON Schemas.
 
 Pydantic models are recognised by their methods, so pydantic is never imported.
 """
 
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import msgspec
 
 from turnpipe_wire.errors import RequestError
 
 Schema: TypeAlias = dict[str, Any]
-T = TypeVar("T")
 
 
 def json_schema(source: Any) -> Schema:
@@ -20,22 +19,12 @@ def json_schema(source: Any) -> Schema:
     if isinstance(source, dict):
         return source
     try:
-        schema = _schema_of(source)
+        schema = schema_of(source)
     except (TypeError, NameError) as error:
         raise RequestError(f"cannot make a JSON Schema of {source!r}: {error}") from None
     if schema.get("type") != "object":
         raise RequestError(f"a schema must describe an object: wrap {source!r} in a dataclass")
     return schema
-
-
-def parse_typed(text: str | bytes, kind: type[T]) -> T:
-    """Validate JSON as *kind*, or raise ValueError."""
-    try:
-        return _validate(text, kind)
-    except ValueError:
-        schema = _schema_of(kind)  # type: ignore[arg-type]
-        data = _without_forced_nulls(msgspec.json.decode(text), schema, schema)
-    return _validate(msgspec.json.encode(data), kind)
 
 
 def resolve(node: Schema, root: Schema) -> Schema:
@@ -62,19 +51,19 @@ def inline_root(schema: Schema) -> Schema:
 
 def allows_null(node: Schema, root: Schema) -> bool:
     node = resolve(node, root)
-    if branches := _branches(node):
+    if branches := branches_of(node):
         return any(allows_null(branch, root) for branch in branches)
     if "enum" in node or "const" in node:
         return None in node.get("enum", [node.get("const")])
     return "null" in node.get("type", "null")
 
 
-def _branches(node: Schema) -> list[Schema]:
+def branches_of(node: Schema) -> list[Schema]:
     return node.get("anyOf") or node.get("oneOf") or []
 
 
 @lru_cache(maxsize=256)
-def _schema_of(kind: Any) -> Schema:
+def schema_of(kind: Any) -> Schema:
     nested: Schema = {}
 
     def describe_model(model: Any) -> Schema:
@@ -92,46 +81,3 @@ def _schema_of(kind: Any) -> Schema:
     if nested:
         schema["$defs"] = nested | schema.get("$defs", {})
     return inline_root(schema)
-
-
-def _validate(text: str | bytes, kind: type[T]) -> T:
-    return msgspec.json.decode(text, type=kind, dec_hook=_validate_model)
-
-
-def _validate_model(model: Any, data: Any) -> Any:
-    if issubclass(model, PurePath):
-        return model(data)
-    if not hasattr(model, "model_validate_json"):
-        raise NotImplementedError
-    return model.model_validate_json(msgspec.json.encode(data))
-
-
-def _without_forced_nulls(data: Any, node: Any, root: Schema) -> Any:
-    """Strict mode makes a model write null for a field it would leave out. Leave it out again."""
-    if not isinstance(node, dict) or not isinstance(data, dict | list):
-        return data
-    node = resolve(node, root)
-    for branch in _branches(node):
-        if _describes(resolve(branch, root), data):
-            return _without_forced_nulls(data, branch, root)
-    if isinstance(data, list):
-        return [_without_forced_nulls(entry, node.get("items"), root) for entry in data]
-    fields = node.get("properties", {})
-    optional = fields.keys() - node.get("required", ())
-    return {
-        key: _without_forced_nulls(value, fields.get(key, node.get("additionalProperties")), root)
-        for key, value in data.items()
-        if value is not None or key not in optional or allows_null(fields[key], root)
-    }
-
-
-def _describes(branch: Schema, data: dict[str, Any] | list[Any]) -> bool:
-    """Whether this member of a union is the one for *data*, going by its keys and tags."""
-    if isinstance(data, list):
-        return branch.get("type") == "array"
-    if (fields := branch.get("properties")) is None:
-        return branch.get("type") == "object" or bool(_branches(branch))
-    return data.keys() <= fields.keys() and all(
-        value is None or value in fields[key].get("enum", [fields[key].get("const", value)])
-        for key, value in data.items()
-    )

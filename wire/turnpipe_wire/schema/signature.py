@@ -13,7 +13,8 @@ import msgspec
 
 from turnpipe_wire.errors import RequestError
 
-from .hints import json_schema, parse_typed
+from .hints import json_schema
+from .parse import parse_typed
 
 _SECTION = re.compile(
     r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Yields)(?::|\n-{3,})$|:(?:param|return))",

@@ -9,9 +9,15 @@ from msgspec.structs import asdict, force_setattr
 from turnpipe_wire.errors import ConfigError
 from turnpipe_wire.values.base import Value
 
+from .presets import PER_API, PRESETS
+
 
 class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The defaults are the neutral profile. docs/servers.md explains each field."""
+    """What an endpoint can do, and its quirks, as immutable data.
+
+    The defaults are the neutral profile, and `Profile.preset` gives a known server's. A request
+    that the profile does not allow is a `RequestError`. docs/servers.md explains each field.
+    """
 
     name: str = "neutral"
     provider: str | None = None
@@ -41,15 +47,29 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     assistant_after_results: str | None = None
     accept_done_without_finish: bool = False
 
+    # These say where a request goes, and how it carries its key.
+    path: str | None = None
+    stream_path: str | None = None
+    headers_in_body: Sequence[str] = ()
+    key_variable: str | None = None
+    key_headers: Sequence[str] = ()
+    jwt_as_bearer: bool = False
+
+    # These are for judging a reply.
+    schema_with_tools: Literal["works", "unknown", "disables_tools"] = "unknown"
+    long_prompts: Literal["unknown", "refused", "cut", "compacted"] = "unknown"
+    thinking_only_in_total: bool = False
+    closes_after_stream: bool = False
+
     def __post_init__(self) -> None:
         for field, value in asdict(self).items():
             if isinstance(value, list):
                 force_setattr(self, field, tuple(value))
         if self.call_id_length is not None and not 8 <= self.call_id_length <= 40:
-            raise ValueError("call_id_length must be from 8 to 40")
+            raise ConfigError("profile: call_id_length must be from 8 to 40")
 
     def replace(self, **changes: Any) -> Self:
-        """This profile with some fields changed."""
+        """Return this profile with some fields changed. A wrong value is a `ConfigError`."""
         try:
             return msgspec.convert(asdict(self) | changes, type(self))
         except msgspec.ValidationError as error:
@@ -58,8 +78,6 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @classmethod
     def preset(cls, name: str, api: str | None = None, **changes: Any) -> "Profile":
         """A known server's profile. With *api*, it has what is particular to that API too."""
-        from .presets import PER_API, PRESETS
-
         if (name := name.lower().replace(".", "").replace("_", "")) not in PRESETS:
             raise ConfigError(f"profile: there is no preset {name!r}; use {', '.join(PRESETS)}")
         particular = PER_API.get((name, api or ""), {})

@@ -12,19 +12,27 @@ from .response import Finish, LLMResponse
 
 
 class TextDelta(Tagged, frozen=True, gc=False):
+    """The next piece of the answer's text."""
+
     text: str
 
 
 class ReasoningDelta(Tagged, frozen=True, gc=False):
+    """The next piece of the model's readable reasoning."""
+
     text: str
 
 
 class ToolCallDelta(Tagged, frozen=True, gc=False):
-    """A preview of the arguments of call number `index`. It is never runnable."""
+    """The next piece of a tool call's arguments, for display. Never run it.
+
+    `index` counts the reply's calls from 0, and `id` is the id that the finished call will have.
+    """
 
     index: int
     name: str
     fragment: str
+    id: str = ""
 
 
 class PartialValue(Tagged, frozen=True, gc=False):
@@ -39,12 +47,14 @@ class PartialValue(Tagged, frozen=True, gc=False):
 
 
 class Restart(Tagged, frozen=True):
-    """Discard all that this call has yielded: its reply starts again."""
+    """Tells the consumer to discard what this call has yielded, as its reply starts again."""
 
     reason: str = ""
 
 
 class Done(Tagged, frozen=True):
+    """The last event of a stream, with the whole response."""
+
     response: LLMResponse
 
 
@@ -68,6 +78,7 @@ def unfinished(output: Iterable[OutputItem], model: str, endpoint: str) -> LLMRe
 
 
 def response_so_far(events: Iterable[Event], model: str, endpoint: str) -> LLMResponse:
+    """Fold the events that a consumer has seen into a response."""
     output: list[OutputItem] = []
     kept = (event for event in events if not isinstance(event, ToolCallDelta | PartialValue))
     for kind, group in groupby(kept, type):

@@ -39,6 +39,12 @@ class Citation(Value, frozen=True):
 
 
 class Message(Tagged, frozen=True):
+    """Text, images or files from one role, as an item of a conversation.
+
+    `content` is a str, or a list of str, `Image` and `File`. In a model's message, `citations` are
+    its sources, and `refusal` says that the text declines the request.
+    """
+
     role: Role
     content: Content
     citations: Sequence[Citation] = ()
@@ -57,11 +63,12 @@ class Message(Tagged, frozen=True):
 
     @property
     def text(self) -> str:
+        """The message's text, without its images and files."""
         return text_of(self.content)
 
 
 class ToolCall(Tagged, frozen=True):
-    """A call that the application must run and answer with a `ToolResult`."""
+    """A model's call of a tool, which the application runs and answers with a `ToolResult`."""
 
     id: str
     name: str
@@ -88,6 +95,12 @@ class CustomToolCall(Tagged, frozen=True):
 
 
 class ToolResult(Tagged, frozen=True):
+    """The answer to the tool call whose id is `call_id`.
+
+    `content` is a str, or a list of str, `Image` and `File`. Set `is_error` to tell the model that
+    the tool failed.
+    """
+
     call_id: str
     content: Content
     is_error: bool = False
@@ -98,7 +111,7 @@ class ToolResult(Tagged, frozen=True):
 
 
 class Reasoning(Tagged, frozen=True):
-    """`text` is the readable part, which is empty when the provider hides it."""
+    """A model's reasoning. `text` is the readable part, which is empty if the provider hides it."""
 
     text: str
     opaque: Opaque | None = None

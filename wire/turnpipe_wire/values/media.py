@@ -35,6 +35,7 @@ class ArtifactRef(Value, frozen=True):
 
     @classmethod
     def of(cls, data: bytes, media_type: str) -> Self:
+        """Return the reference that names these bytes."""
         return cls(hashlib.sha256(data).hexdigest(), len(data), media_type)
 
 
@@ -70,39 +71,49 @@ class Media(Tagged, frozen=True):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str | None = None, **options: Any) -> Self:
+        """Use bytes that are at hand. PNG, JPEG, GIF, WebP and PDF need no *media_type*."""
         return cls(data, media_type, **options)
 
     @classmethod
     def from_url(cls, url: str, **options: Any) -> Self:
-        """The provider fetches the URL. turnpipe never does."""
+        """Refer to an http(s) URL. The provider fetches it, and turnpipe never does."""
         return cls(url=url, **options)
 
     @classmethod
     def from_file_id(cls, file_id: str, **options: Any) -> Self:
+        """Refer to a file that was uploaded to the provider."""
         return cls(file_id=file_id, **options)
 
     @classmethod
     def from_artifact(cls, artifact: ArtifactRef, **options: Any) -> Self:
+        """Refer to bytes in the LLM's artifact store, which are loaded when a request is sent."""
         return cls(media_type=artifact.media_type, artifact=artifact, **options)
 
 
 class Image(Media, frozen=True):
+    """An image in a user message or a tool result, made with `from_path` or its like.
+
+    `detail` is OpenAI's hint of how closely to look: "low", "high" or "auto".
+    """
+
     detail: str | None = None
 
     @classmethod
     def from_path(
         cls, path: str | PathLike[str], media_type: str | None = None, **options: Any
     ) -> Self:
-        """Reads the file at once."""
+        """Read an image now, and tell its type from its bytes."""
         return cls(_read(path), media_type, **options)
 
 
 class File(Media, frozen=True):
+    """A document in a user message or a tool result, made with `from_path` or its like."""
+
     filename: str | None = None
 
     @classmethod
     def from_path(cls, path: str | PathLike[str], media_type: str | None = None) -> Self:
-        """Reads the file at once. Anything that is valid UTF-8 is sent as plain text."""
+        """Read a file now. Anything that is valid UTF-8 is sent as plain text."""
         data = _read(path)
         media_type = media_type or sniff(data) or _text_type(data) or mimetypes.guess_type(path)[0]
         return cls(data, media_type or "application/octet-stream", filename=Path(path).name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
 
 from msgspec.structs import force_setattr, replace
 
@@ -20,6 +20,30 @@ if TYPE_CHECKING:
     _Input: TypeAlias = tuple[Item, ...]
 else:  # JSON may hold a bare prompt too.
     _Input = str | tuple[Item, ...]
+
+
+class _Options(TypedDict, total=False):
+    """The keywords of a request, for type checkers. They take more forms than are kept."""
+
+    instructions: str | None
+    tools: Sequence[AnyTool]
+    schema: dict[str, Any] | type | None
+    model: str | None
+    reasoning_effort: str | None
+    cache_key: str | None
+    max_output_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop: str | Sequence[str]
+    seed: int | None
+    tool_choice: str | AnyTool | None
+    parallel_tool_calls: bool | None
+    show_reasoning: bool
+    extra: dict[str, Any] | None
+
+
+class _Changes(_Options, total=False):
+    input: str | Item | Sequence[str | Item]
 
 
 class _Conversation(Value, frozen=True):
@@ -49,27 +73,12 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     show_reasoning: bool = False
     extra: dict[str, Any] | None = None
 
-    if TYPE_CHECKING:  # What is accepted is wider than what is kept.
+    if TYPE_CHECKING:
 
         def __init__(
             self,
             input: str | Item | Sequence[str | Item],
-            *,
-            instructions: str | None = None,
-            tools: Sequence[AnyTool] = (),
-            schema: dict[str, Any] | type | None = None,
-            model: str | None = None,
-            reasoning_effort: str | None = None,
-            cache_key: str | None = None,
-            max_output_tokens: int | None = None,
-            temperature: float | None = None,
-            top_p: float | None = None,
-            stop: str | Sequence[str] = (),
-            seed: int | None = None,
-            tool_choice: str | AnyTool | None = None,
-            parallel_tool_calls: bool | None = None,
-            show_reasoning: bool = False,
-            extra: dict[str, Any] | None = None,
+            **options: Unpack[_Options],
         ) -> None: ...
 
     def __post_init__(self) -> None:
@@ -92,6 +101,18 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
         """The next turn's request: the response's output and then *items* are appended."""
         return self.add(*response.output, *items)
 
+    @property
+    def open_calls(self) -> tuple[Call, ...]:
+        """The tool calls that have no result yet, in the order that the model made them."""
+        unanswered: dict[str, list[int]] = {}
+        for position, item in enumerate(self.input):
+            if isinstance(item, Call):
+                unanswered.setdefault(item.id, []).append(position)
+            elif isinstance(item, ToolResult) and unanswered.get(item.call_id):
+                unanswered[item.call_id].pop()
+        items: Any = self.input
+        return tuple([items[n] for n in sorted(n for left in unanswered.values() for n in left)])
+
     def close_calls(self, reason: str = "The call was interrupted.") -> Self:
         """This request with an error result for every call that has none."""
         items: list[Item] = []
@@ -112,7 +133,7 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
             items.append(item)
         return replace(self, input=(*items, *unanswered.values()))
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Unpack[_Changes]) -> Self:
         """This request with some fields changed."""
         return replace(self, **changes)
 
@@ -120,7 +141,7 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
 def with_defaults(
     request: LLMRequest, model: str, reasoning_effort: str | None, max_output_tokens: int | None
 ) -> LLMRequest:
-    """As `replace` would, but without going over a long history again."""
+    """Fill in an LLM's defaults. Unlike `replace`, this does not check a long history again."""
     request = copy(request)
     force_setattr(request, "model", request.model or model)
     if reasoning_effort and not request.reasoning_effort:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec.structs import force_setattr
 
 from turnpipe_wire.errors import InvalidOutputError
-from turnpipe_wire.schema.hints import parse_typed
+from turnpipe_wire.schema.parse import parse_typed
 
 from .base import Value
 from .items import Call, Message, OutputItem, Reasoning
@@ -16,6 +16,11 @@ T = TypeVar("T")
 
 
 class Finish(StrEnum):
+    """Why a reply ended. Each member equals its name in lower case, such as "stop".
+
+    Only `stop` is a finished answer. `pause` means that the provider's own tools need another turn.
+    """
+
     STOP = "stop"
     TOOL_CALLS = "tool_calls"
     LENGTH = "length"
@@ -54,8 +59,51 @@ class Usage(Value, frozen=True, omit_defaults=False):
 NO_USAGE = Usage(reported=False)
 
 
+class SideRun(Value, frozen=True):
+    """A model run that the server made for a reply and bills apart, such as a compaction."""
+
+    usage: Usage
+    model: str | None = None
+    hour_cache_write_tokens: int = 0
+
+
+class Billing(Value, frozen=True):
+    """What a reply says of its price, beyond the counts in its `Usage`. `price` reads this."""
+
+    service_tier: str | None = None
+    speed: str | None = None
+    hour_cache_write_tokens: int = 0
+    web_searches: int = 0
+    side_runs: tuple[SideRun, ...] = ()
+
+
+Outcome: TypeAlias = Literal["done", "error", "cancelled"]
+
+
+class Attempt(Value, frozen=True, omit_defaults=False):
+    """One request that went out to a server, however it ended.
+
+    `usage` is what the server had reported by then, and `seconds` is how long the attempt took.
+    `headers` are the reply's, in lower case and without cookies or secrets.
+    """
+
+    model: str
+    endpoint: str
+    outcome: Outcome
+    usage: Usage = NO_USAGE
+    seconds: float = 0.0
+    request_id: str | None = None
+    headers: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    billing: Billing | None = None
+
+
 class LLMResponse(Value, frozen=True, omit_defaults=False):
-    """`output` is in the provider's order. `truncated` says that the token limit was hit."""
+    """A model's reply: its output, why it ended, and what it used.
+
+    `output` holds the items in the provider's order. `truncated` says that the token limit was hit.
+    `usage` is that of the attempt that answered, and `discarded` lists the attempts that a stage
+    such as `Retry` threw away on the way.
+    """
 
     output: Sequence[OutputItem] = ()
     usage: Usage = NO_USAGE
@@ -66,6 +114,8 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
     request_id: str | None = None
     endpoint: str = ""
     id: str | None = None
+    discarded: tuple[Attempt, ...] = ()
+    billing: Billing | None = None
 
     def __post_init__(self) -> None:
         if type(self.output) is not tuple:
@@ -73,6 +123,7 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
 
     @property
     def text(self) -> str:
+        """All of the visible text, joined."""
         return "".join(self._texts(refusal=False))
 
     @property
@@ -82,6 +133,7 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
 
     @property
     def reasoning(self) -> str:
+        """All of the readable reasoning, joined."""
         return "".join([item.text for item in self.output if isinstance(item, Reasoning)])
 
     @property

@@ -1,4 +1,4 @@
-"""The tools that a request can offer."""
+"""The tools that a request can offer. Codecs and profiles list those they take by `kind`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Self, TypeAlias
@@ -18,6 +18,8 @@ class Tool(Tagged, frozen=True):
 
     With `strict`, the provider is asked to enforce the schema.
     """
+
+    kind: ClassVar[str] = "function"
 
     name: str
     description: str = ""
@@ -45,6 +47,8 @@ class Tool(Tagged, frozen=True):
 class CustomTool(Tagged, frozen=True):
     """A tool whose input is free text, or text that fits `grammar`."""
 
+    kind: ClassVar[str] = "custom"
+
     name: str
     description: str = ""
     grammar: str | None = None
@@ -57,7 +61,8 @@ class CustomTool(Tagged, frozen=True):
 class WebSearch(Tagged, frozen=True):
     """The provider's own search. `options` are added to the tool's definition as they are."""
 
-    name: ClassVar[str] = "web_search"
+    kind: ClassVar[str] = "web_search"
+    name: ClassVar[str] = kind
 
     allowed_domains: Sequence[str] = ()
     options: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
@@ -71,7 +76,8 @@ class WebSearch(Tagged, frozen=True):
 class ImageGeneration(Tagged, frozen=True):
     """The provider's image tool. `options` are added to the tool's definition as they are."""
 
-    name: ClassVar[str] = "image_generation"
+    kind: ClassVar[str] = "image_generation"
+    name: ClassVar[str] = kind
 
     size: str | None = None
     quality: str | None = None

@@ -3,28 +3,35 @@
 import re
 from collections.abc import Sequence
 
-from turnpipe_wire.codec import OPENAI, Body, Codec, Target
+from turnpipe_wire.codec import Codec
+from turnpipe_wire.encode.post import post
+from turnpipe_wire.http.messages import HttpRequest
+from turnpipe_wire.servers.target import Target
+from turnpipe_wire.servers.vendors import OPENAI
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import LLMRequest
 
 from .decode import MAX_ID_LENGTH, ChatDecoder
 from .encode import encode
 
+_PATH = "chat/completions"
 
-def _open(
+
+def _encode(
     request: LLMRequest, history: Sequence[Item], target: Target, streaming: bool
-) -> tuple[Body, ChatDecoder]:
-    decoder = ChatDecoder(target.origin, target.profile.accept_done_without_finish)
-    return encode(request, history, target, streaming), decoder
+) -> tuple[HttpRequest, ChatDecoder]:
+    body = encode(request, history, target, streaming)
+    decoder = ChatDecoder(target.issuer, target.profile.accept_done_without_finish)
+    return post(_PATH, body, request, target, streaming), decoder
 
 
 CODEC = Codec(
     api="chat_completions",
     vendor=OPENAI,
-    path="chat/completions",
-    signature=rb'"choices"|"chat\.completion',
+    path=_PATH,
+    reply_pattern=rb'"choices"|"chat\.completion',
     call_id=re.compile(f".{{1,{MAX_ID_LENGTH}}}"),
     tool_kinds=("function",),
     missing_options=(),
-    open=_open,
+    encode=_encode,
 )

@@ -1,6 +1,6 @@
 """The fields that are read, of a chunk and of a plain body alike."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -49,3 +49,51 @@ class Chunk(Struct, gc=False):
     error: Any = None
     object: Any = None
     type: Any = None
+    service_tier: Any = None
+    system_fingerprint: Any = None
+
+
+class _Closed(Struct, gc=False, forbid_unknown_fields=True):
+    pass
+
+
+class PlainArguments(_Closed):
+    arguments: str
+
+
+class PlainCall(_Closed):
+    index: int
+    function: PlainArguments
+
+
+class PlainDelta(_Closed):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: tuple[PlainCall] | None = None
+    role: str | None = None
+    refusal: None = None
+
+
+class PlainChoice(_Closed):
+    delta: PlainDelta
+    index: int | None = None
+    finish_reason: None = None
+    native_finish_reason: None = None
+    logprobs: None = None
+    token_ids: None = None
+
+
+class PlainChunk(_Closed):
+    """A chunk that holds the next piece of text, reasoning or arguments, and nothing else."""
+
+    choices: tuple[PlainChoice]
+    id: str | None = None
+    model: str | None = None
+    object: Literal["chat.completion.chunk"] | None = None
+    created: int | None = None
+    service_tier: str | None = None
+    system_fingerprint: str | None = None
+    provider: str | None = None
+    obfuscation: str | None = None
+    usage: None = None

@@ -1,45 +1,36 @@
-"""Chat Completions chunks and bodies as signals."""
+"""Chat Completions chunks and bodies as wire events."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from turnpipe_wire.apis.openai_shared import citation
-from turnpipe_wire.decode.decoder import Decoder, malformed, member, text_or_none
-from turnpipe_wire.decode.signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
-from turnpipe_wire.errors import InvalidOutputError
-from turnpipe_wire.errors.classify import error_as_finish, error_in_reply
+from turnpipe_wire.decode.decoder import Decoder, member, text_or_none
+from turnpipe_wire.decode.signals import CallFragment, DraftItem, Reason, ReplyEnd
+from turnpipe_wire.errors.classify import error_in_reply, malformed
+from turnpipe_wire.servers.finish_reasons import meaning_of
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
-from turnpipe_wire.values.items import Citation, Message, Opaque, OutputItem, Reasoning
+from turnpipe_wire.values.items import Citation, Message, Opaque, Reasoning
 
-from .chunks import Call, Choice, Chunk, Delta, Function
+from .chunks import Call, Choice, Chunk, Delta, Function, PlainChunk, PlainDelta
 from .reasoning import reasoning_state
 
 MAX_ID_LENGTH = 40
 
-_LENGTH = {
-    "length",
-    "model_length",
-    "max_tokens",
-    "max_output_tokens",
-    "model_context_window_exceeded",
-}
-_REFUSAL = {"content_filter", "sensitive", "refusal", "safety", "recitation", "prohibited_content"}
-_FAILURE = {"error", "abort", "network_error", "insufficient_system_resource"}
-
 
 class ChatDecoder(Decoder[Chunk]):
     event_parser = msgspec.json.Decoder(Chunk)
+    delta_parser = msgspec.json.Decoder(PlainChunk)
     terminal_signal = (
         "a finish_reason (if this server never sends one, set the profile option "
         "accept_done_without_finish)"
     )
 
-    def __init__(self, origin: str, accept_done: bool) -> None:
-        super().__init__(origin)
+    def __init__(self, issuer: str, accept_done: bool) -> None:
+        super().__init__(issuer)
         self._accept_done = accept_done
         self._choice: int | None = None
-        self._by_message = False
+        self._by_message = self._has_calls = False
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._citations: list[Citation] = []
@@ -49,33 +40,48 @@ class ChatDecoder(Decoder[Chunk]):
         self._extra_content: Any = None
         self._usage: Any = None
         self._finish: str | None = None
-        self._native_finish = ""
+        self._native_finish: str | None = None
 
     def reads(self, event_type: str) -> bool:
         return event_type in ("message", "error", "chat.completion.chunk")
 
     def on_done_marker(self) -> None:
-        self.closed = True
-        self.whole = self.whole or (self._accept_done and self._choice is not None)
+        if self._accept_done and self._choice is not None:
+            self.state = "complete"
+        super().on_done_marker()
 
-    def on_event(self, event: Chunk, data: bytes) -> None:
+    def on_plain_delta(self, chunk: PlainChunk) -> None:
+        choice = chunk.choices[0]
+        if choice.index == self._choice or self._is_first(choice.index):
+            self._on_text(choice.delta)
+            if calls := choice.delta.tool_calls:
+                self._has_calls = True
+                self.events.append(CallFragment(calls[0].index, calls[0].function.arguments))
+        if not self.model or self._choice is None:
+            self._on_labels(chunk)
+
+    def on_event(self, event: Chunk, data: bytes) -> bool:
+        # Usage comes first, because the reply is billed even if this chunk fails it.
+        progressed = self._on_usage(event.usage or member(event.x_groq, "usage"))
         if event.error or event.object == "error" or event.type == "error":
             raise error_in_reply(data)
         for choice in event.choices or ():
-            if choice.index != self._choice and not self._is_first(choice):
+            if choice.index != self._choice and not self._is_first(choice.index):
                 continue
             if (delta := choice.delta) is not None:
                 self._on_delta(delta, whole=False)
+                progressed |= bool(delta.refusal or delta.reasoning_details)
+                if delta.reasoning_details or delta.annotations or delta.extra_content:
+                    self.count_as_kept(data)
             if choice.message is not None:
                 self._on_message(choice.message)
+                if choice.message.reasoning_details or choice.message.annotations:
+                    self.count_as_kept(data)
             if choice.finish_reason or choice.error:
+                progressed |= self.state == "reading"
                 self._on_finish(choice)
-        if self._choice is None and event.choices:
-            self._choice = 0
-        if not self.model:
-            self.model, self.id = text_or_none(event.model), text_or_none(event.id)
-        if event.usage or event.x_groq:
-            self._on_usage(event.usage or member(event.x_groq, "usage"))
+        self._on_labels(event)
+        return progressed
 
     def on_body(self, data: bytes) -> None:
         body: Chunk = self.parse(data, self.event_parser)
@@ -83,46 +89,56 @@ class ChatDecoder(Decoder[Chunk]):
             choice.delta = None if choice.message else choice.delta
         self.on_event(body, data)
         if not any(choice.message or choice.delta for choice in body.choices or ()):
-            if not self.whole:
-                raise self.lacks("choices", data)
+            if self.state == "reading":
+                raise self.missing_field_error("choices", data)
             if self._reason() == "stop":
                 raise malformed("its choice has no message")
-        self.whole = True
+        self.state = "complete"
 
-    def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
-        output: list[OutputItem | CallSlot | BrokenCall] = []
+    def output(self) -> list[DraftItem]:
+        output: list[DraftItem] = []
         if self._reasoning or self._details or self._extra_content:
             state = reasoning_state(self._reasoning_field, self._details, self._extra_content)
-            output.append(Reasoning("".join(self._reasoning), Opaque(self.origin, state)))
+            output.append(Reasoning("".join(self._reasoning), Opaque(self.issuer, state)))
         if self._text:
             output.append(Message("assistant", "".join(self._text), tuple(self._citations)))
         if self._refusal:
             output.append(Message("assistant", "".join(self._refusal), refusal=True))
         return output
 
-    def end(self) -> End:
-        return End(self.output(), self._reason(), self._finish)
+    def end(self) -> ReplyEnd:
+        return ReplyEnd(self.output(), self._reason(), self._finish)
 
-    def _is_first(self, choice: Choice) -> bool:
+    def _is_first(self, index: int | None) -> bool:
         """Only one choice is the reply, should `extra` have asked for more."""
         if self._choice is None:
-            self._choice = choice.index
-        return choice.index in (None, self._choice)
+            self._choice = index
+        return index in (None, self._choice)
+
+    def _on_labels(self, chunk: Chunk | PlainChunk) -> None:
+        if self._choice is None and chunk.choices:
+            self._choice = 0
+        if not self.model:
+            self.model, self.id = text_or_none(chunk.model), text_or_none(chunk.id)
+        if chunk.system_fingerprint:
+            self.fingerprint = text_or_none(chunk.system_fingerprint)
+        if chunk.service_tier:
+            self.tally.note_service_tier(chunk.service_tier)
 
     def _on_message(self, message: Delta) -> None:
         """Beside deltas that have output, a message only repeats them."""
         if self._by_message or not (
-            self._text or self._reasoning or self._refusal or self.has_calls
+            self._text or self._reasoning or self._refusal or self._has_calls
         ):
             self._on_delta(message, whole=True)
-            self._by_message = bool(self._text or self._reasoning or self.has_calls)
+            self._by_message = bool(self._text or self._reasoning or self._has_calls)
 
-    def _on_delta(self, delta: Delta, whole: bool) -> None:
+    def _on_text(self, delta: Delta | PlainDelta) -> None:
         if delta.reasoning_content:
             self._on_reasoning(delta.reasoning_content, "reasoning_content")
         elif delta.reasoning and isinstance(delta.reasoning, str):
             self._on_reasoning(delta.reasoning, "reasoning")
-        if delta.reasoning_details:
+        if type(delta) is Delta and delta.reasoning_details:
             self._on_details(delta.reasoning_details)
         if content := delta.content:
             if isinstance(content, str):
@@ -130,6 +146,9 @@ class ChatDecoder(Decoder[Chunk]):
                 self.events.append(TextDelta(content))
             else:
                 self._on_parts(content)
+
+    def _on_delta(self, delta: Delta, whole: bool) -> None:
+        self._on_text(delta)
         if delta.tool_calls:
             for call in delta.tool_calls:
                 self._on_call(call, whole)
@@ -137,7 +156,6 @@ class ChatDecoder(Decoder[Chunk]):
             self._on_call(Call(function=legacy), whole)
         if delta.refusal:
             self._refusal.append(delta.refusal)
-            self.active = True
         if delta.annotations and isinstance(delta.annotations, list):
             cited = [member(note, "url_citation") or note for note in delta.annotations]
             self._citations += [citation(note, 0) for note in cited if member(note, "url")]
@@ -151,7 +169,6 @@ class ChatDecoder(Decoder[Chunk]):
 
     def _on_details(self, details: list[dict[str, Any]]) -> None:
         self._details += details
-        self.active = True
         if self._reasoning_field is None:  # Else they only repeat that field.
             for detail in details:
                 if text := text_or_none(detail.get("text") or detail.get("summary")):
@@ -168,7 +185,7 @@ class ChatDecoder(Decoder[Chunk]):
                 self._on_delta(Delta(content=_text_in(part.get("text"))), whole=False)
 
     def _on_call(self, call: Call, whole: bool) -> None:
-        self.has_calls = True
+        self._has_calls = True
         function = call.function or Function()
         fragment = CallFragment(call.index, "", call.id, function.name, whole)
         if call.custom and not function.name and (call.custom.name or call.custom.input):
@@ -178,33 +195,31 @@ class ChatDecoder(Decoder[Chunk]):
             text = function.arguments
             fragment.text = text if type(text) is str else self.arguments_text(text)
         if call.extra_content:
-            fragment.opaque = Opaque(self.origin, {"extra_content": call.extra_content})
+            fragment.opaque = Opaque(self.issuer, {"extra_content": call.extra_content})
         elif fragment.custom or (call.id and len(call.id) > MAX_ID_LENGTH):
-            fragment.opaque = Opaque(self.origin, {})  # Only this server takes it back as it is.
+            fragment.opaque = Opaque(self.issuer, {})  # Only this server takes it back as it is.
         self.events.append(fragment)
 
     def _on_finish(self, choice: Choice) -> None:
-        reason = (choice.finish_reason or "").lower()
+        """A reason that names a fault is raised only at the end, since usage may follow it."""
         if choice.error:
             raise error_in_reply({"error": choice.error})
-        if reason in _FAILURE:
-            raise error_as_finish(reason)
-        if reason == "malformed_function_call":
-            raise InvalidOutputError("the model wrote a tool call that does not parse", code=reason)
+        reason = choice.finish_reason or ""
         # Some gateways follow the real reason with a routine "stop".
-        known = self._reason() if self._finish else None
-        if known is None or (known == "stop" and reason != "stop") or reason in _REFUSAL:
-            self._finish = choice.finish_reason
-            self._native_finish = text_or_none(choice.native_finish_reason) or ""
-            self.active = not self.whole
-            self.whole = True
+        if self._finish is None or (
+            reason.lower() != "stop" and _gravity(reason) >= _gravity(self._finish)
+        ):
+            self._finish = reason
+            self._native_finish = text_or_none(choice.native_finish_reason) or self._native_finish
+        self.state = "awaiting_usage"
 
-    def _on_usage(self, usage: Any) -> None:
+    def _on_usage(self, usage: Any) -> bool:
+        """Return whether the counts are new."""
         if not isinstance(usage, dict) or usage == self._usage:
-            return
-        self._usage, self.active = usage, True
+            return False
+        self._usage = usage
         prompt = usage.get("prompt_tokens_details")
-        report = UsageReport(
+        self.tally.report(
             input=usage.get("prompt_tokens"),
             output=usage.get("completion_tokens"),
             cached=member(prompt, "cached_tokens")
@@ -217,13 +232,19 @@ class ChatDecoder(Decoder[Chunk]):
             or usage.get("reasoning_tokens"),
             total=usage.get("total_tokens"),
         )
-        self.reports.append(report)
+        return True
 
-    def _reason(self) -> Literal["stop", "length", "refusal"]:
-        reason = (self._finish or "").lower()
-        if self._refusal or reason in _REFUSAL:
+    def _reason(self) -> Reason:
+        reason = self.reason_for(self._finish)
+        if self._refusal:
             return "refusal"
-        return "length" if reason in _LENGTH or self._native_finish.lower() in _LENGTH else "stop"
+        is_cut = reason == "stop" and meaning_of(self._native_finish) == "length"
+        return "length" if is_cut else reason
+
+
+def _gravity(reason: str) -> int:
+    order = ("stop", "pause", "length", "refusal", "invalid_output", "failure")
+    return order.index(meaning_of(reason))
 
 
 def _text_in(value: Any) -> str:

@@ -8,8 +8,9 @@ from turnpipe_wire.apis.openai_shared import (
     schema_format,
     wants_json_object,
 )
-from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.schema.strict import strict_if_possible
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
 from turnpipe_wire.values.tools import Tool
@@ -17,10 +18,12 @@ from turnpipe_wire.values.tools import Tool
 from .turns import Turns
 
 
-def encode(request: LLMRequest, history: Sequence[Item], target: Target, streaming: bool) -> Body:
+def encode(
+    request: LLMRequest, history: Sequence[Item], target: Target, streaming: bool
+) -> JsonObject:
     profile = target.profile
     messages = Turns(target).build(instructions_for(request, target), history)
-    body: Body = {"model": request.model, "messages": messages}
+    body: JsonObject = {"model": request.model, "messages": messages}
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools if isinstance(tool, Tool)]
         if choice := request.tool_choice:
@@ -49,8 +52,8 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target, streami
     return body
 
 
-def _tool(tool: Tool) -> Body:
-    function: Body = {"name": tool.name}
+def _tool(tool: Tool) -> JsonObject:
+    function: JsonObject = {"name": tool.name}
     if tool.description:
         function["description"] = tool.description
     function["parameters"] = tool.parameters
@@ -59,7 +62,7 @@ def _tool(tool: Tool) -> Body:
     return {"type": "function", "function": function}
 
 
-def _set(body: Body, dotted_path: str, value: object) -> None:
+def _set(body: JsonObject, dotted_path: str, value: object) -> None:
     *parents, key = dotted_path.split(".")
     for parent in parents:
         body = body.setdefault(parent, {})

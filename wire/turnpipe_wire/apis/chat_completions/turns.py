@@ -9,9 +9,10 @@ from turnpipe_wire.apis.openai_shared import (
     result_content,
     text_files_as_text,
 )
-from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
     Call,
     CustomToolCall,
@@ -32,14 +33,14 @@ class Turns:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._profile = target.profile
-        self._messages: list[Body] = []
-        self._result_media: list[Body] = []
+        self._messages: list[JsonObject] = []
+        self._result_media: list[JsonObject] = []
 
-    def build(self, instructions: str | None, history: Sequence[Item]) -> list[Body]:
+    def build(self, instructions: str | None, history: Sequence[Item]) -> list[JsonObject]:
         messages = self._messages
         if instructions:
             messages.append({"role": "system", "content": instructions})
-        turn: Body | None = None
+        turn: JsonObject | None = None
         item: Any
         for item in history:
             kind = type(item)
@@ -67,7 +68,7 @@ class Turns:
             self._add_result_media()
         return messages
 
-    def _add_turn(self, turn: Body) -> None:
+    def _add_turn(self, turn: JsonObject) -> None:
         if turn["content"] or "tool_calls" in turn:
             if self._profile.replay_reasoning == "always":
                 turn.setdefault("reasoning_content", "")
@@ -85,7 +86,7 @@ class Turns:
         else:
             messages.append({"role": "system", "content": message.text})
 
-    def _add_user(self, content: str | list[Body]) -> None:
+    def _add_user(self, content: str | list[JsonObject]) -> None:
         bridge = self._profile.assistant_after_results
         if bridge and self._messages and self._messages[-1]["role"] == "tool":
             self._messages.append({"role": "assistant", "content": bridge})
@@ -108,7 +109,7 @@ class Turns:
         self._add_user(self._result_media)
         self._result_media = []
 
-    def _extend_text(self, turn: Body, text: str) -> None:
+    def _extend_text(self, turn: JsonObject, text: str) -> None:
         if not text:
             return
         if isinstance(turn["content"], list):
@@ -116,7 +117,7 @@ class Turns:
         else:
             turn["content"] = f"{turn['content']}\n\n{text}" if turn["content"] else text
 
-    def _restore_reasoning(self, turn: Body, reasoning: Reasoning) -> None:
+    def _restore_reasoning(self, turn: JsonObject, reasoning: Reasoning) -> None:
         opaque = reasoning.opaque
         if not self._target.issued(opaque) or self._profile.replay_reasoning == "never":
             return
@@ -128,13 +129,13 @@ class Turns:
         elif field:
             turn[field] = reasoning.text
 
-    def _call(self, call: Call) -> Body:
+    def _call(self, call: Call) -> JsonObject:
         own = call.opaque if call.opaque and self._target.issued(call.opaque) else None
         if own and isinstance(call, CustomToolCall):
             custom = {"name": call.name, "input": call.input}
             return {"id": call.id, "type": "custom", "custom": custom}
         function = {"name": call.name, "arguments": to_json(call.arguments).decode()}
-        wire: Body = {"id": call.id, "type": "function", "function": function}
+        wire: JsonObject = {"id": call.id, "type": "function", "function": function}
         if own:
             wire.update(own.data)
         elif signature := self._profile.stand_in_signature:
@@ -142,13 +143,13 @@ class Turns:
         return wire
 
 
-def _part(part: Part) -> Body:
+def _part(part: Part) -> JsonObject:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if isinstance(part, Image):
         if part.file_id:
             raise RequestError("chat_completions takes no image by file id: send bytes or a URL")
-        image: Body = {"url": part.url or data_url(part)}
+        image: JsonObject = {"url": part.url or data_url(part)}
         if part.detail:
             image["detail"] = part.detail
         return {"type": "image_url", "image_url": image}

@@ -18,7 +18,7 @@ class Block(Struct):
     item: OutputItem | None = None  # Hosted work or an unknown block, once it is whole.
 
 
-def message(blocks: list[Block], origin: str) -> Message:
+def message(blocks: list[Block], issuer: str) -> Message:
     """A cited answer is many small blocks, which are one message."""
     texts = ["".join(block.pieces) for block in blocks]
     citations, start = [], 0
@@ -28,7 +28,7 @@ def message(blocks: list[Block], origin: str) -> Message:
             if isinstance(source, dict):
                 url = text_or_none(source.get("url"))
                 title = text_or_none(source.get("title") or source.get("document_title"))
-                opaque = Opaque(origin, source)
+                opaque = Opaque(issuer, source)
                 citations.append(Citation(start, start + len(text), url, title, opaque))
         start += len(text)
     return Message("assistant", "".join(texts), tuple(citations))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.encode.post import JsonObject, merged
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.schema.hints import Schema
 from turnpipe_wire.schema.strict import COMMON_FORMATS, Dialect, NotStrictError, make_strict
 from turnpipe_wire.servers.models import ModelFacts, model_facts
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item, Message
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.tools import Tool, WebSearch
@@ -26,19 +27,19 @@ _STRICT = Dialect(
 
 def encode(
     request: LLMRequest, history: Sequence[Item], target: Target
-) -> tuple[Body, Callable[[], str]]:
+) -> tuple[JsonObject, Callable[[], str]]:
     """The body, and a way to get the digest of the prefix that the reply's thinking is bound to."""
     facts = model_facts(request.model or "") or _UNKNOWN_MODEL
     max_tokens = request.max_output_tokens or facts.max_output
-    body: Body = {"model": request.model, "max_tokens": max_tokens}
+    body: JsonObject = {"model": request.model, "max_tokens": max_tokens}
     if system := _system(request.instructions, history):
         body["system"] = system
     if request.tools:
         body["tools"] = [_tool(t) for t in request.tools if isinstance(t, Tool | WebSearch)]
         if request.tool_choice or request.parallel_tool_calls is not None:
             body["tool_choice"] = _tool_choice(request, facts)
-    extra = request.extra or {}
-    turns = Turns(target, [extra.get(key, body.get(key)) for key in ("tools", "system")])
+    preamble = merged(body, request.extra) if request.extra else body
+    turns = Turns(target, [preamble.get("tools"), preamble.get("system")])
     body["messages"] = turns.build(history)
     body["cache_control"] = _CACHED
     if request.reasoning_effort:
@@ -57,10 +58,10 @@ def encode(
     return body, turns.prefix_digest
 
 
-def _system(instructions: str | None, history: Sequence[Item]) -> list[Body]:
+def _system(instructions: str | None, history: Sequence[Item]) -> list[JsonObject]:
     """Only some models take a system message among the others, so all of them go here."""
     texts = [m.text for m in history if type(m) is Message and m.role in {"system", "developer"}]
-    blocks: list[Body] = [
+    blocks: list[JsonObject] = [
         {"type": "text", "text": text} for text in (instructions, *texts) if text and text.strip()
     ]
     if blocks:
@@ -68,11 +69,11 @@ def _system(instructions: str | None, history: Sequence[Item]) -> list[Body]:
     return blocks
 
 
-def _tool(tool: Tool | WebSearch) -> Body:
+def _tool(tool: Tool | WebSearch) -> JsonObject:
     if isinstance(tool, WebSearch):
         domains = {"allowed_domains": tool.allowed_domains} if tool.allowed_domains else {}
         return {"type": "web_search_20250305", "name": tool.name, **domains, **tool.options}
-    wire: Body = {"name": tool.name, "input_schema": tool.parameters}
+    wire: JsonObject = {"name": tool.name, "input_schema": tool.parameters}
     if tool.description:
         wire["description"] = tool.description
     if tool.strict:
@@ -80,11 +81,11 @@ def _tool(tool: Tool | WebSearch) -> Body:
     return wire
 
 
-def _tool_choice(request: LLMRequest, facts: ModelFacts) -> Body:
+def _tool_choice(request: LLMRequest, facts: ModelFacts) -> JsonObject:
     choice = request.tool_choice or "auto"
     if choice == "none":
         return {"type": "none"}
-    wire: Body = {"type": "auto"}
+    wire: JsonObject = {"type": "auto"}
     if choice != "auto":
         if not facts.forced_tools or (request.show_reasoning and not facts.adaptive_thinking):
             raise RequestError(
@@ -97,7 +98,7 @@ def _tool_choice(request: LLMRequest, facts: ModelFacts) -> Body:
     return wire
 
 
-def _thinking(facts: ModelFacts, max_tokens: int) -> Body:
+def _thinking(facts: ModelFacts, max_tokens: int) -> JsonObject:
     if facts.adaptive_thinking:
         return {"type": "adaptive", "display": "summarized"}
     if max_tokens <= _MIN_THINKING_BUDGET:

@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from turnpipe_wire.codec import Body, Target
 from turnpipe_wire.decode.decoder import member
+from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
     CustomToolCall,
     Item,
@@ -107,7 +108,7 @@ class Turns:
         digest: str = with_last.hexdigest()[:32]
         return digest
 
-    def _own_blocks(self, item: Any) -> list[Body]:
+    def _own_blocks(self, item: Any) -> list[JsonObject]:
         opaque = item.opaque
         if not self._target.issued(opaque):
             return []
@@ -135,19 +136,19 @@ class Turns:
             self._messages.pop()
         return not blocks
 
-    def _message_blocks(self, message: Message) -> list[Body]:
+    def _message_blocks(self, message: Message) -> list[JsonObject]:
         cited = [c for c in message.citations if self._target.issued(c.opaque)]
         if not cited:
             return _blocks([message.content] if type(message.content) is str else message.content)
         # A citation covers a whole block, so the text is split where it was joined.
         text, position = message.text, 0
-        pieces: list[tuple[str, list[Body]]] = []
+        pieces: list[tuple[str, list[JsonObject]]] = []
         for (start, end), group in groupby(cited, lambda c: (c.start, c.end)):
             if position <= start <= end:
                 sources = [citation.opaque.data for citation in group if citation.opaque]
                 pieces += [(text[position:start], []), (text[start:end], sources)]
                 position = end
-        blocks: list[Body] = []
+        blocks: list[JsonObject] = []
         for piece, sources in [*pieces, (text[position:], [])]:
             if piece.strip():
                 blocks.append({"type": "text", "text": piece})
@@ -158,8 +159,8 @@ class Turns:
         return blocks
 
 
-def _result(result: ToolResult) -> Body:
-    block: Body = {"type": "tool_result", "tool_use_id": result.call_id}
+def _result(result: ToolResult) -> JsonObject:
+    block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
     content = result.content if type(result.content) is str else _blocks(result.content)
     if content:
         block["content"] = content
@@ -168,14 +169,14 @@ def _result(result: ToolResult) -> Body:
     return block
 
 
-def _blocks(parts: Sequence[Part]) -> list[Body]:
+def _blocks(parts: Sequence[Part]) -> list[JsonObject]:
     return [_block(part) for part in parts if not isinstance(part, str) or part.strip()]
 
 
-def _block(part: Part) -> Body:
+def _block(part: Part) -> JsonObject:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    source: Body
+    source: JsonObject
     if part.url:
         source = {"type": "url", "url": part.url}
     elif part.file_id:

@@ -1,62 +1,27 @@
-"""Responses events and bodies as signals.
+"""Responses events and bodies as wire events.
 
 An item's text can come in deltas, in its done event and in the terminal event. The finished item
 is the authority, and whatever part of it was not streamed is emitted when it arrives.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from turnpipe_wire.decode.decoder import Decoder, Raw, malformed, member, text_or_none
-from turnpipe_wire.decode.signals import BrokenCall, CallFragment, CallSlot, End, UsageReport
-from turnpipe_wire.errors.classify import error_in_reply
+from turnpipe_wire.decode.decoder import Decoder, Raw, member, text_or_none
+from turnpipe_wire.decode.signals import CallFragment, CallSlot, DraftItem, Reason, ReplyEnd
+from turnpipe_wire.errors import ProviderError
+from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
-from turnpipe_wire.values.items import Opaque, OpaqueItem, OutputItem, Reasoning
+from turnpipe_wire.values.items import Opaque, OpaqueItem, Reasoning
 
 from . import items
+from .events import DELTAS, Event, PlainEvent, Response
 from .items import CALLS, HOSTED
 from .slots import Slot, Slots
 
-
-class _Response(Struct, gc=False):
-    id: Any = None
-    model: Any = None
-    status: str | None = None
-    output: list[Raw] | None = None
-    usage: Any = None
-    error: Any = None
-    incomplete_details: Any = None
-
-
-class _Event(Struct, gc=False):
-    type: str
-    delta: str | None = None
-    output_index: int | None = None
-    item_id: str | None = None
-    item: Raw | None = None
-    response: _Response | None = None
-    content_index: Any = None
-    summary_index: Any = None
-    text: str | None = None
-    refusal: str | None = None
-    arguments: Any = None
-    input: str | None = None
-    error: Any = None
-
-
-_BODY_PARSER = msgspec.json.Decoder(_Response)
-_DELTAS = {
-    "response.output_text.delta": "message",
-    "response.refusal.delta": "message",
-    "response.reasoning_summary_text.delta": "reasoning",
-    "response.reasoning_text.delta": "reasoning",
-    "response.reasoning.delta": "reasoning",
-    "response.function_call_arguments.delta": "function_call",
-    "response.custom_tool_call_input.delta": "custom_tool_call",
-}
+_BODY_PARSER = msgspec.json.Decoder(Response)
 _ARGUMENTS_DONE = {
     "response.function_call_arguments.done": "function_call",
     "response.custom_tool_call_input.done": "custom_tool_call",
@@ -69,29 +34,38 @@ _TEXT_DONE = {
 }
 _ITEM_EVENTS = ("response.output_item.added", "response.output_item.done")
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
-_READ = {*_DELTAS, *_ARGUMENTS_DONE, *_ITEM_EVENTS, *_TERMINAL, "error"}
+_READ = {*DELTAS, *_ARGUMENTS_DONE, *_ITEM_EVENTS, *_TERMINAL, "error"}
 _STATUSES = ("completed", "incomplete", "failed", "cancelled", "queued", "in_progress")
+_SEARCHES = ("search", None)  # Opening a page is free.
 _NO_PROGRESS = ("response.in_progress", "response.queued", "response.keepalive", "response.ping")
 
 
-class ResponsesDecoder(Decoder[_Event]):
-    event_parser = msgspec.json.Decoder(_Event)
+class ResponsesDecoder(Decoder[Event]):
+    event_parser = msgspec.json.Decoder(Event)
+    delta_parser = msgspec.json.Decoder(PlainEvent)
     terminal_signal = "response.completed or response.incomplete"
 
-    def __init__(self, origin: str) -> None:
-        super().__init__(origin)
+    def __init__(self, issuer: str) -> None:
+        super().__init__(issuer)
         self._slots = Slots()
-        self._reason: Literal["stop", "length", "refusal"] = "stop"
+        self._reason: Reason = "stop"
         self._raw_finish: str | None = None
+        self._searches = 0
 
     def reads(self, event_type: str) -> bool:
         return event_type in _READ
 
-    def on_event(self, event: _Event, data: bytes) -> None:
+    def on_plain_delta(self, event: PlainEvent) -> bool:
+        return self._on_delta(DELTAS[event.type], event)
+
+    def on_event(self, event: Event, data: bytes) -> bool:
         name = event.type
-        if kind := _DELTAS.get(name):
-            self._on_delta(kind, event)
-        elif name in _ITEM_EVENTS:
+        if kind := DELTAS.get(name):
+            return self._on_delta(kind, event)
+        if event.response:  # This comes first, because a reply that fails is billed too.
+            self._on_labels(event.response)
+        if name in _ITEM_EVENTS:
+            self.count_as_kept(data)
             self._on_item(event.output_index, _typed(event.item), done=name.endswith("done"))
         elif name.endswith("error") or (event.error and name in ("", *_TERMINAL)):
             raise error_in_reply(data)
@@ -102,17 +76,20 @@ class ResponsesDecoder(Decoder[_Event]):
         elif not name and (event.delta or event.item):
             raise malformed("an event with output has no type")
         elif name.startswith("response.") and name not in _NO_PROGRESS:
-            self.active = True
             self._on_detail(event)
+        else:
+            return False
+        return True
 
     def on_body(self, data: bytes) -> None:
         body = self.parse(data, _BODY_PARSER)
         if body.output is None and body.status not in _STATUSES:
-            raise self.lacks("output", data)
+            raise self.missing_field_error("output", data)
+        self._on_labels(body)
         self._on_response(body, "completed")
 
-    def output(self) -> list[OutputItem | CallSlot | BrokenCall]:
-        output: list[OutputItem | CallSlot | BrokenCall] = []
+    def output(self) -> list[DraftItem]:
+        output: list[DraftItem] = []
         bound_to = None
         for slot in self._slots.ordered:
             item, text = slot.item, "".join(slot.pieces)
@@ -120,10 +97,10 @@ class ResponsesDecoder(Decoder[_Event]):
                 # The state in an item that is only announced may be partial.
                 state = {k: v for k, v in item.items() if v is not None and k != "status"}
                 whole = slot.done and item.get("status") != "incomplete"
-                output.append(Reasoning(text, Opaque(self.origin, state) if whole else None))
+                output.append(Reasoning(text, Opaque(self.issuer, state) if whole else None))
                 bound_to = text_or_none(item.get("id"))
             elif slot.kind == "message":
-                message = items.message(item, text, self.origin, bound_to)
+                message = items.message(item, text, self.issuer, bound_to)
                 if text or not slot.refusal:
                     output.append(message)
                 if slot.refusal:
@@ -131,28 +108,28 @@ class ResponsesDecoder(Decoder[_Event]):
                     output.append(replace(refusal, opaque=None) if text else refusal)
             elif slot.kind in CALLS:
                 state = items.picked(item, "id", "namespace", "caller")
-                opaque = Opaque(self.origin, state, bound_to) if state or bound_to else None
+                opaque = Opaque(self.issuer, state, bound_to) if state or bound_to else None
                 output.append(CallSlot(slot.label, item.get("status") == "incomplete", opaque))
             elif (work := slot.hosted) and work.opaque:
                 output.append(replace(work, opaque=replace(work.opaque, bound_to=bound_to)))
             elif slot.done:
-                output.append(OpaqueItem(slot.kind, Opaque(self.origin, item, bound_to)))
+                output.append(OpaqueItem(slot.kind, Opaque(self.issuer, item, bound_to)))
         return output
 
-    def end(self) -> End:
+    def end(self) -> ReplyEnd:
         refused = [slot for slot in self._slots.ordered if slot.refusal]
-        return End(self.output(), "refusal" if refused else self._reason, self._raw_finish)
+        return ReplyEnd(self.output(), "refusal" if refused else self._reason, self._raw_finish)
 
-    def _on_delta(self, kind: str, event: _Event) -> None:
+    def _on_delta(self, kind: str, event: Event | PlainEvent) -> bool:
         text = event.delta
         if not text:
             if text is None:
                 raise malformed(f"{event.type} has no delta")
-            return
+            return False
         slot = self._slots.find(kind, event.output_index, event.item_id)
         if slot is None or slot.done:
-            if slot and (slot.pieces or slot.streamed) and slot.is_named(event.item_id):
-                return  # The finished item already has it.
+            if slot and slot.pieces and slot.is_named(event.item_id):
+                return False  # The finished item already has it.
             slot = self._slot_for(kind, event, slot if slot and kind in CALLS else None)
         if event.type == "response.output_text.delta":
             slot.pieces.append(text)
@@ -165,15 +142,13 @@ class ResponsesDecoder(Decoder[_Event]):
                 self.events.append(ReasoningDelta(text))
         elif kind == "message":
             slot.refusal.append(text)
-            self.active = True
         else:
-            slot.streamed = True
+            slot.pieces.append(text)
             self.events.append(CallFragment(slot.label, text))
+        return True
 
-    def _on_detail(self, event: _Event) -> None:
-        if event.response and not self.model:
-            self.model = text_or_none(event.response.model)
-        elif kind := _ARGUMENTS_DONE.get(event.type):
+    def _on_detail(self, event: Event) -> None:
+        if kind := _ARGUMENTS_DONE.get(event.type):
             slot = self._slots.find(kind, event.output_index, event.item_id)
             if slot and not slot.done:
                 self._restate(slot, event.input or event.arguments)
@@ -184,21 +159,19 @@ class ResponsesDecoder(Decoder[_Event]):
             number = repr((event.content_index, event.summary_index))
             self._slot_for(kind, event, found).parts.setdefault(field, {})[number] = part
 
-    def _slot_for(self, kind: str, event: _Event, found: Slot | None) -> Slot:
+    def _slot_for(self, kind: str, event: Event | PlainEvent, found: Slot | None) -> Slot:
         """Some servers never announce an item."""
         return found or self._open(kind, event.output_index, {"type": kind, "id": event.item_id})
 
     def _open(self, kind: str, index: int | None, item: Raw) -> Slot:
         slot = self._slots.open(kind, index, item)
         if kind in CALLS:
-            call_id, name = text_or_none(item.get("call_id")), text_or_none(item.get("name"))
+            call_id, name = _id_and_name(item)
             custom = kind == "custom_tool_call"
-            self.has_calls = True
             self.events.append(CallFragment(slot.label, "", call_id, name, True, custom=custom))
         return slot
 
     def _on_item(self, index: int | None, item: Raw, done: bool) -> None:
-        self.active = True
         slot = self._slots.for_item(index, item, done) or self._open(item["type"], index, item)
         if done and not slot.done:
             self._close(slot, item)
@@ -207,12 +180,18 @@ class ResponsesDecoder(Decoder[_Event]):
         if slot.kind in ("message", "reasoning"):
             self._complete(slot, item)
         elif slot.kind in CALLS:
+            announced = _id_and_name(slot.item)
             slot.item = slot.item | {key: value for key, value in item.items() if value}
+            if (named := _id_and_name(slot.item)) != announced:
+                self.events.append(CallFragment(slot.label, "", *named, restates=True))
             self._restate(slot, _arguments(item))
             item = slot.item
         elif slot.kind in HOSTED:
-            slot.hosted = items.hosted(item, self.origin)
+            slot.hosted = items.hosted(item, self.issuer)
             self.events.append(slot.hosted)
+            if slot.kind == "web_search_call" and member(item.get("action"), "type") in _SEARCHES:
+                self._searches += 1
+                self.tally.bill(web_searches=self._searches)
             item = items.picked(item, "type", "id", "call_id")  # It may be megabytes of base64.
         slot.item, slot.done = item, True
 
@@ -233,34 +212,46 @@ class ResponsesDecoder(Decoder[_Event]):
             slot.pieces = [text]
 
     def _restate(self, slot: Slot, arguments: Any) -> None:
-        text = self.arguments_text(arguments)
-        slot.streamed = slot.streamed or bool(text)
-        call_id, name = (text_or_none(slot.item.get(key)) for key in ("call_id", "name"))
-        self.events.append(CallFragment(slot.label, text, call_id, name, restates=True))
+        """Emit what a finished call adds to its fragments, which is usually nothing."""
+        text, streamed = self.arguments_text(arguments), "".join(slot.pieces)
+        if not text or (text == "{}" and streamed):  # Some servers put a placeholder here.
+            text = streamed
+        slot.pieces = [text] if text else []
+        if not text.startswith(streamed):
+            self.events.append(CallFragment(slot.label, text, restates=True))
+        elif rest := text[len(streamed) :]:
+            self.events.append(CallFragment(slot.label, rest))
 
-    def _on_response(self, response: _Response, event_status: str) -> None:
-        status = response.status or "completed" if event_status == "completed" else event_status
-        if response.error or status in ("failed", "cancelled", "error"):
-            raise error_in_reply({"error": response.error or f"the response is {status}"})
+    def _on_labels(self, response: Response) -> None:
         self.model = text_or_none(response.model) or self.model
-        self.id = text_or_none(response.id)
-        self._merge([_typed(item) for item in response.output or ()])
-        self._raw_finish = text_or_none(member(response.incomplete_details, "reason")) or status
-        if self._raw_finish == "content_filter":
-            self._reason = "refusal"
-        elif status in ("incomplete", "queued", "in_progress"):
-            self._reason = "length"
+        self.id = text_or_none(response.id) or self.id
+        if response.service_tier:
+            self.tally.note_service_tier(response.service_tier)
         if isinstance(usage := response.usage, dict):
             prompt = usage.get("input_tokens_details")
-            report = UsageReport(
+            self.tally.report(
                 input=usage.get("input_tokens"),
                 output=usage.get("output_tokens"),
                 cached=member(prompt, "cached_tokens"),
                 cache_write=member(prompt, "cache_write_tokens"),
                 reasoning=member(usage.get("output_tokens_details"), "reasoning_tokens"),
+                total=None,
             )
-            self.reports.append(report)
-        self.whole = self.closed = True
+
+    def _on_response(self, response: Response, event_status: str) -> None:
+        status = response.status or "completed" if event_status == "completed" else event_status
+        if response.error or status in ("failed", "cancelled", "error"):
+            raise error_in_reply({"error": response.error or f"the response is {status}"})
+        if status in ("queued", "in_progress"):
+            problem = f"the response {self.id} is only {status}: background mode is not supported"
+            raise ProviderError(problem, status=200, code=status)
+        self._merge([_typed(item) for item in response.output or ()])
+        self._raw_finish = text_or_none(member(response.incomplete_details, "reason")) or status
+        if self._raw_finish == "content_filter":
+            self._reason = "refusal"
+        elif status == "incomplete":
+            self._reason = "length"
+        self.state = "complete"
 
     def _merge(self, final_items: list[Raw]) -> None:
         """Take from the terminal event what the stream left out, and its order if it has all."""
@@ -269,7 +260,7 @@ class ResponsesDecoder(Decoder[_Event]):
         in_order = []
         for position, item in enumerate(final_items):
             slot = (matches and matches[position]) or self._open(item["type"], None, item)
-            if not slot.done or not (slot.pieces or slot.streamed or slot.hosted):
+            if not slot.done or not (slot.pieces or slot.hosted):
                 # What the done event had, such as encrypted state, stands.
                 self._close(slot, item | items.picked(slot.item, *slot.item) if slot.done else item)
             elif slot.kind == "reasoning" and not slot.item.get("encrypted_content"):
@@ -280,7 +271,7 @@ class ResponsesDecoder(Decoder[_Event]):
         if len(in_order) == len(slots.ordered):
             slots.ordered = in_order
         for slot in slots.ordered:
-            if slot.kind in CALLS and not slot.streamed:
+            if slot.kind in CALLS and not slot.pieces:
                 self._restate(slot, _arguments(slot.item))
             elif slot.parts and not slot.done:
                 self._complete(slot, {})
@@ -294,6 +285,10 @@ def _typed(item: Raw | None) -> Raw:
             raise malformed("an output item has no type")
         return item | {"type": "message"}
     return item
+
+
+def _id_and_name(call: Raw) -> tuple[str | None, str | None]:
+    return text_or_none(call.get("call_id")), text_or_none(call.get("name"))
 
 
 def _arguments(call: Raw) -> Any:

@@ -9,9 +9,10 @@ from turnpipe_wire.apis.openai_shared import (
     schema_format,
     wants_json_object,
 )
-from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.jsonio import encode as to_json
 from turnpipe_wire.schema.strict import strict_if_possible
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
 from turnpipe_wire.values.tools import AnyTool, CustomTool, Tool, WebSearch
@@ -21,8 +22,8 @@ from .turns import input_items
 _MAX_CACHE_KEY = 64
 
 
-def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Body:
-    body: Body = {"model": request.model}
+def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> JsonObject:
+    body: JsonObject = {"model": request.model}
     if instructions := instructions_for(request, target):
         body["instructions"] = instructions
     body["input"] = input_items(history, target)
@@ -51,8 +52,8 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Body
     return body
 
 
-def _tool(tool: AnyTool) -> Body:
-    wire: Body
+def _tool(tool: AnyTool) -> JsonObject:
+    wire: JsonObject
     if isinstance(tool, Tool):
         schema, strict = (
             strict_if_possible(tool.parameters, STRICT) if tool.strict else (tool.parameters, False)
@@ -74,7 +75,7 @@ def _tool(tool: AnyTool) -> Body:
     return wire
 
 
-def _tool_choice(choice: str, tools: Sequence[AnyTool]) -> str | Body:
+def _tool_choice(choice: str, tools: Sequence[AnyTool]) -> str | JsonObject:
     if choice in TOOL_MODES:
         return choice
     tool = next(tool for tool in tools if tool.name == choice)

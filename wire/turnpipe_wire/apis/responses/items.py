@@ -4,7 +4,8 @@ from binascii import a2b_base64
 from typing import Any
 
 from turnpipe_wire.apis.openai_shared import citation
-from turnpipe_wire.decode.decoder import Raw, malformed, member, text_or_none
+from turnpipe_wire.decode.decoder import Raw, member, text_or_none
+from turnpipe_wire.errors.classify import malformed
 from turnpipe_wire.values.items import Citation, HostedToolCall, Message, Opaque
 from turnpipe_wire.values.media import Image, sniff
 
@@ -52,13 +53,13 @@ def picked(item: Raw, *keys: str) -> Raw:
     return {key: item[key] for key in keys if item.get(key)}
 
 
-def message(item: Raw, text: str, origin: str, bound_to: str | None) -> Message:
+def message(item: Raw, text: str, issuer: str, bound_to: str | None) -> Message:
     state = picked(item, "id", "phase")
-    opaque = Opaque(origin, state, bound_to) if state or bound_to else None
-    return Message("assistant", text, _citations(item, origin), opaque=opaque)
+    opaque = Opaque(issuer, state, bound_to) if state or bound_to else None
+    return Message("assistant", text, _citations(item, issuer), opaque=opaque)
 
 
-def hosted(item: Raw, origin: str) -> HostedToolCall:
+def hosted(item: Raw, issuer: str) -> HostedToolCall:
     image = None
     if item["type"] == "image_generation_call" and item.get("result"):
         image = _image(item["result"], item.get("output_format"))
@@ -70,7 +71,7 @@ def hosted(item: Raw, origin: str) -> HostedToolCall:
         status=text_or_none(item.get("status")) or "completed",
         input=next(iter(picked(item, *inputs).values()), None),
         image=image,
-        opaque=Opaque(origin, item),
+        opaque=Opaque(issuer, item),
     )
 
 
@@ -84,7 +85,7 @@ def _image(encoded: Any, output_format: Any) -> Image:
     return Image(data, sniff(data) or ("image/svg+xml" if output_format == "svg" else "image/png"))
 
 
-def _citations(item: Raw, origin: str) -> tuple[Citation, ...]:
+def _citations(item: Raw, issuer: str) -> tuple[Citation, ...]:
     if not isinstance(parts := item.get("content"), list):
         return ()
     found = []
@@ -95,6 +96,6 @@ def _citations(item: Raw, origin: str) -> tuple[Citation, ...]:
             if isinstance(note, dict):
                 # The parts go back as one, so the positions move.
                 moved = {k: v + offset for k, v in note.items() if "index" in k and type(v) is int}
-                found.append(citation(note, offset, Opaque(origin, note | moved)))
+                found.append(citation(note, offset, Opaque(issuer, note | moved)))
         offset += len(text_or_none(member(part, "text")) or "")
     return tuple(found)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from turnpipe_wire.decode.decoder import Raw
+from turnpipe_wire.errors.limits import MAX_ITEMS, over_limit
 from turnpipe_wire.values.items import HostedToolCall
 
 from .items import CALLS
@@ -19,10 +20,9 @@ class Slot(Struct, eq=False):
     index: int | None
     item: Raw
     done: bool = False
-    pieces: list[str] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)  # Its text, or a call's arguments.
     refusal: list[str] = field(default_factory=list)
     channel: str | None = None  # The type of the events that its reasoning comes in.
-    streamed: bool = False  # Arguments came, beyond those it was announced with.
     parts: dict[str, dict[str, Raw]] = field(default_factory=dict)  # Finished ones, by field.
     hosted: HostedToolCall | None = None
 
@@ -37,6 +37,8 @@ class Slots:
         self._by_key: dict[tuple[str, Any, Any], Slot] = {}
 
     def open(self, kind: str, index: int | None, item: Raw) -> Slot:
+        if len(self.ordered) == MAX_ITEMS:
+            raise over_limit(f"{MAX_ITEMS:,} output items")
         slot = Slot(kind, len(self.ordered), index, item)
         self.ordered.append(slot)
         self._by_key[kind, None, None] = self._by_key[kind, index, None] = slot

@@ -9,9 +9,10 @@ from turnpipe_wire.apis.openai_shared import (
     result_content,
     text_files_as_text,
 )
-from turnpipe_wire.codec import Body, Target
+from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
     Content,
     CustomToolCall,
@@ -29,11 +30,11 @@ from turnpipe_wire.values.items import (
 from turnpipe_wire.values.media import Image
 
 
-def input_items(history: Sequence[Item], target: Target) -> list[Body]:
+def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
     """Reasoning goes back only with what followed it, and item ids only with their reasoning."""
-    wire: list[Body] = []
+    wire: list[JsonObject] = []
     custom_calls = set()
-    reasoning: list[Body] = []  # Waits for an item to follow it.
+    reasoning: list[JsonObject] = []  # Waits for an item to follow it.
     reasoning_id = None
     item: Any
     for item in history:
@@ -56,7 +57,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[Body]:
         intact = own is not None and own.bound_to in (None, reasoning_id)
         if kind is ToolCall:
             arguments = to_json(item.arguments).decode()
-            entry: Body | None = {
+            entry: JsonObject | None = {
                 "type": "function_call",
                 "call_id": item.id,
                 "name": item.name,
@@ -85,7 +86,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[Body]:
     return wire
 
 
-def _before_calls(wire: list[Body]) -> int:
+def _before_calls(wire: list[JsonObject]) -> int:
     """Some servers refuse text between a call and its result."""
     position = len(wire)
     while position and "name" in (last := wire[position - 1]):
@@ -95,21 +96,21 @@ def _before_calls(wire: list[Body]) -> int:
     return position
 
 
-def _can_replay(reasoning: Body, target: Target) -> bool:
+def _can_replay(reasoning: JsonObject, target: Target) -> bool:
     """With `store: false` an id alone cannot be resolved, so the item must carry its state."""
     policy = target.profile.replay_reasoning
     in_the_clear = policy == "always" and reasoning.get("content")
     return policy != "never" and bool(reasoning.get("encrypted_content") or in_the_clear)
 
 
-def _assistant_message(message: Message, own: Opaque | None) -> Body | None:
+def _assistant_message(message: Message, own: Opaque | None) -> JsonObject | None:
     text = message.text
     if not (own and "id" in own.data):
         return {"type": "message", "role": "assistant", "content": text} if text else None
     if not (text or own.bound_to):
         return None
     annotations = [citation.opaque.data for citation in message.citations if citation.opaque]
-    part: Body = {"type": "output_text", "text": text, "annotations": annotations}
+    part: JsonObject = {"type": "output_text", "text": text, "annotations": annotations}
     if message.refusal:
         part = {"type": "refusal", "refusal": text}
     return {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
@@ -117,7 +118,7 @@ def _assistant_message(message: Message, own: Opaque | None) -> Body | None:
 
 def _provider_item(
     item: HostedToolCall | OpaqueItem, own: Opaque | None, intact: bool
-) -> Body | None:
+) -> JsonObject | None:
     if own is None:
         return None
     # Without its reasoning an item must lose its id, which only these can do.
@@ -131,7 +132,7 @@ def _provider_item(
     return entry
 
 
-def _stands_without_id(data: Body) -> bool:
+def _stands_without_id(data: JsonObject) -> bool:
     return "encrypted_content" in data or data.get("type") in (
         "apply_patch_call",
         "shell_call",
@@ -141,7 +142,7 @@ def _stands_without_id(data: Body) -> bool:
     )
 
 
-def _result(result: ToolResult, custom: bool) -> Body:
+def _result(result: ToolResult, custom: bool) -> JsonObject:
     output: Any = result.content
     if result.is_error or type(output) is not str:
         content = result_content(result)
@@ -151,14 +152,14 @@ def _result(result: ToolResult, custom: bool) -> Body:
     return {"type": kind, "call_id": result.call_id, "output": output}
 
 
-def _content(content: Content) -> list[Body]:
+def _content(content: Content) -> list[JsonObject]:
     return [_part(part) for part in text_files_as_text(content) if part]
 
 
-def _part(part: Part) -> Body:
+def _part(part: Part) -> JsonObject:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    source: Body
+    source: JsonObject
     if part.file_id:
         source = {"file_id": part.file_id}
     elif isinstance(part, Image):

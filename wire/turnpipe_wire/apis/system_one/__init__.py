@@ -7,17 +7,18 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
-from turnpipe_wire.decode.decoder import malformed
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.errors.classify import error_in_reply
-from turnpipe_wire.jsonio import check_depth, encode
+from turnpipe_wire.errors.classify import error_in_reply, malformed
+from turnpipe_wire.jsonio import count_values, encode
 from turnpipe_wire.values.base import Tagged
+
+PATH = "systemone"
 
 _Probability = Annotated[float, Meta(ge=0, le=1)]
 
 
 class NoulQuestion(Tagged, frozen=True):
-    """Yes or no. `yes` and `no` describe the outcomes."""
+    """A question that is answered yes or no. `yes` and `no` describe the two outcomes."""
 
     instructions: str = ""
     yes: str | None = None
@@ -29,7 +30,7 @@ class NoulQuestion(Tagged, frozen=True):
 
 
 class ChoiceQuestion(Tagged, frozen=True):
-    """`options` maps each option to its description, or to None."""
+    """A question with one of several answers. `options` maps each to its description, or None."""
 
     instructions: str
     options: Mapping[str, str | None]
@@ -41,7 +42,7 @@ class ChoiceQuestion(Tagged, frozen=True):
 
 
 class ScoreQuestion(Tagged, frozen=True):
-    """`levels` is the rubric, from level 0 up."""
+    """A question that is answered on a scale. `levels` describes each level, from 0 up."""
 
     instructions: str
     levels: Sequence[str]
@@ -53,19 +54,21 @@ class ScoreQuestion(Tagged, frozen=True):
 
 
 class NoulAnswer(Tagged, frozen=True):
-    """The probability of yes."""
+    """The answer to a `NoulQuestion`: the probability of yes."""
 
     probability: _Probability
 
 
 class ChoiceAnswer(Tagged, frozen=True):
+    """The answer to a `ChoiceQuestion`: the most probable option, and each one's probability."""
+
     choice: str
     confidence: _Probability
     probabilities: dict[str, _Probability]
 
 
 class ScoreAnswer(Tagged, frozen=True):
-    """`score` is the probability-weighted mean of the levels."""
+    """The answer to a `ScoreQuestion`. `score` is the probability-weighted mean of the levels."""
 
     score: float
     confidence: _Probability
@@ -95,7 +98,7 @@ def encode_questions(model: str, state: Any, questions: Mapping[str, Question]) 
 
 
 def decode_answers(body: bytes, questions: Mapping[str, Question]) -> dict[str, Answer]:
-    check_depth(body)
+    count_values(body)
     try:
         reply = msgspec.json.decode(body, type=_Reply)
         if reply.error or reply.detail:

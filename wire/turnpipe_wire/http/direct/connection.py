@@ -1,4 +1,13 @@
-"""One HTTP/1.1 connection, apart from its event loop: httptools parses, and a subclass waits."""
+"""One HTTP/1.1 connection, apart from its event loop: httptools parses, and a subclass waits.
+
+A connection goes through these phases, and stays `idle` between its exchanges:
+
+    idle ── send ──▶ awaiting_head ── the head is taken ──▶ in_body ── release ──▶ idle
+
+The parser runs ahead of the reader. It collects the body's chunks, and sets `_wake_pending` when a
+reader has something else to learn: that the head, the end of the body or a TLS handshake is done.
+`_error` is set once the connection is of no more use. A reader still gets all that came before it.
+"""
 
 import select
 import ssl
@@ -6,31 +15,40 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
+from typing import Any, Literal, TypeAlias
 
 import httptools
 
-from turnpipe_wire.http.headers import needed, will_close
+from turnpipe_wire.http.errors import proxy_refusal
+from turnpipe_wire.http.messages import KEEP_ALIVE, read_headers
 
 from .tls import TlsSession
 
-KEEP_ALIVE = 15.0
 _MAX_JOINED = 128 * 1024  # A body up to this size is copied, to go out in one write.
-_MAX_FRAMING = 256 * 1024  # Of headers, trailers and interim replies, with no body between.
+_MAX_FRAMING = 256 * 1024  # This bounds headers, trailers and interim replies in a row.
+
+_Phase: TypeAlias = Literal["idle", "awaiting_head", "in_body"]
+# How far the parser is. After a complete reply, the server may or may not take another request.
+_Parsing: TypeAlias = Literal["unasked", "reply", "complete", "complete_and_reusable"]
 
 
 class Connection(ABC):
     """Whoever waits past a deadline gets TimeoutError. Any other fault is another OSError."""
 
-    def __init__(self) -> None:
+    def __init__(self, sock: Any) -> None:
+        self.socket = sock
+        self._readable = _readiness_check(sock.fileno())
         self._tls: TlsSession | None = None
         self._chunks: list[bytes] = []
         self._fields: dict[bytes, bytes] = {}
         self._framing = 0
         self._error: OSError | None = None
-        self._news = False  # A reader has reason to wake, though no chunk came.
-        self._asked = self._wants_head = self._complete = self._reusable = False
+        self._wake_pending = False
+        self._phase: _Phase = "idle"
+        self._parsing: _Parsing = "unasked"
         self.idle_until = 0.0
         self.status = 0
+        self.fields: dict[bytes, bytes] = {}
         self.headers: dict[bytes, bytes] = {}
         # httptools calls these two without entering Python.
         self.on_body = self._chunks.append
@@ -39,7 +57,7 @@ class Connection(ABC):
 
     @abstractmethod
     def read(self, deadline: float) -> Awaitable[bytes]:
-        """All of the body that has arrived, or nothing at its end."""
+        """Return all of the body that has arrived, or nothing at its end."""
 
     @abstractmethod
     def _write(self, data: bytes | memoryview) -> None: ...
@@ -67,10 +85,10 @@ class Connection(ABC):
         )
         await self.send(request, b"", deadline)
         if self.status >= 300:
-            raise ConnectionError(f"it answered HTTP {self.status}")
+            raise proxy_refusal(self.status)
 
     def send(self, head: bytes, body: bytes, deadline: float) -> Awaitable[bytes]:
-        """Await it for `status` and `headers`."""
+        """Send a request. Once the result is awaited, `status` and `headers` are set."""
         self._begin(asked=True)
         for data in (head + body,) if len(body) < _MAX_JOINED else (head, memoryview(body)):
             self._write(self._tls.encrypt(data) if self._tls else data)
@@ -78,7 +96,8 @@ class Connection(ABC):
 
     def release(self) -> bool:
         """End the exchange. True if the connection can take another."""
-        if self._error or not self._reusable or self._is_behind():
+        self._phase = "idle"
+        if self._error or self._parsing != "complete_and_reusable" or self._is_behind():
             self.close()
             return False
         self._chunks.clear()
@@ -92,27 +111,18 @@ class Connection(ABC):
     def close(self) -> None:
         self._fail(ConnectionError("the connection was closed"))
 
-    def _watch(self, fd: int) -> None:
-        self._readable: Callable[[], object]
-        if hasattr(select, "poll"):
-            poll = select.poll()
-            poll.register(fd, select.POLLIN)
-            self._readable = partial(poll.poll, 0)
-        else:  # Windows
-            self._readable = lambda: select.select([fd], [], [], 0)[0]
-
     def _begin(self, asked: bool) -> None:
         if self._error:
             raise self._error
-        self._asked = self._wants_head = asked
-        self._news = self._complete = self._reusable = False
+        self._phase, self._parsing = ("awaiting_head", "reply") if asked else ("idle", "unasked")
+        self._wake_pending = False
         self.status = self._framing = 0
         self._chunks.clear()
 
     def _take(self) -> bytes:
-        self._news = self._complete
-        if self._wants_head:
-            self._wants_head = False
+        self._wake_pending = self._parsing != "reply" and self._phase != "idle"
+        if self._phase == "awaiting_head":
+            self._phase = "in_body"
             return b""
         data = b"".join(self._chunks)
         self._chunks.clear()
@@ -138,35 +148,46 @@ class Connection(ABC):
                 self._write(answer)
         except ssl.SSLZeroReturnError:
             self._ended(None)
-        except ssl.SSLError as error:  # Only in the handshake does its kind tell what to mend.
-            self._fail(ConnectionError(str(error)) if was_established else error)
+        except ssl.SSLError as error:
+            self._fail(error)
         else:
-            self._news |= tls.established and not was_established
+            self._wake_pending |= tls.established and not was_established
 
     def _ended(self, cause: BaseException | None) -> None:
         unframed = self.headers.keys().isdisjoint((b"content-length", b"transfer-encoding"))
         if self.status and unframed and not (cause or self._error):
-            self._news = self._complete = True
+            self._wake_pending, self._parsing = True, "complete"
         self._fail(ConnectionError(str(cause or "the server closed the connection")))
 
     def _fail(self, error: OSError) -> None:
         self._error = self._error or error
         self._abort()
 
-    # What httptools calls.
+    # httptools calls the methods below.
 
     def on_message_begin(self) -> None:
-        if not self._asked:
+        if self._parsing != "reply":
             raise ValueError("a reply that no request asked for")
 
     def on_headers_complete(self) -> None:
         fields = self._fields
         if (status := self._parser.get_status_code()) >= 200:
-            self.status, self.headers, self._news = status, needed(fields), True
+            self.status, self._wake_pending = status, True
+            self.fields, self.headers = fields.copy(), read_headers(fields)
         fields.clear()
 
     def on_message_complete(self) -> None:
-        self._fields.clear()  # Trailers.
+        self._fields.clear()  # These are trailers.
         if self.status:
-            self._asked, self._complete, self._news = False, True, True
-            self._reusable = self._parser.should_keep_alive() and not will_close(self.headers)
+            keep_alive = self._parser.should_keep_alive()
+            self._parsing = "complete_and_reusable" if keep_alive else "complete"
+            self._wake_pending = True
+
+
+def _readiness_check(fd: int) -> Callable[[], object]:
+    """Return a function that says, without waiting, whether the socket has anything to read."""
+    if not hasattr(select, "poll"):  # Windows has none.
+        return lambda: select.select([fd], [], [], 0)[0]
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return partial(poll.poll, 0)

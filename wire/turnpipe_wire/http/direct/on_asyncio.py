@@ -1,20 +1,23 @@
 """Connections on asyncio: a protocol with backpressure, and one timer for all of its deadlines."""
 
 import asyncio
-import os
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
-from typing import cast
+from typing import Any, cast
 
-from turnpipe_wire.http.bodies import PIECE
+import aiohappyeyeballs
+
 from turnpipe_wire.http.endpoint import Endpoint
 from turnpipe_wire.http.environment import Proxy
+from turnpipe_wire.http.messages import PIECE
 
 from .connection import Connection
 from .transport import SOCKET_OPTIONS, DirectTransport
 
 _HIGH_WATER = 128 * 1024
+_NEXT_ADDRESS_DELAY = 0.25  # RFC 8305 tries a name's next address after this many seconds.
 
 
 class AsyncioTransport(DirectTransport):
@@ -28,20 +31,36 @@ class AsyncioTransport(DirectTransport):
 
     async def _dial(self, host: str, port: int, deadline: float) -> Connection:
         async with asyncio.timeout(deadline - monotonic()):
-            transport, connection = await asyncio.get_running_loop().create_connection(
-                lambda: _Connection(self._buffer, self._forget), host, port
+            sock = await aiohappyeyeballs.start_connection(
+                await _addresses(host, port), happy_eyeballs_delay=_NEXT_ADDRESS_DELAY
             )
+            try:
+                for option in SOCKET_OPTIONS:
+                    sock.setsockopt(*option)
+                transport, connection = await asyncio.get_running_loop().create_connection(
+                    lambda: _Connection(sock, self._buffer, self._forget), sock=sock
+                )
+            except OSError:
+                sock.close()
+                raise
         if transport.is_closing():
             raise ConnectionResetError("the server closed the connection at once")
-        for option in SOCKET_OPTIONS:
-            transport.get_extra_info("socket").setsockopt(*option)
         return connection
 
 
+async def _addresses(host: str, port: int) -> Any:
+    try:  # An IP address needs no lookup, and so no thread.
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+
+
 class _Connection(Connection, asyncio.BufferedProtocol):
-    def __init__(self, buffer: memoryview, on_lost: Callable[[Connection], None]) -> None:
-        super().__init__()
-        self._buffer = buffer  # Shared: it is parsed before the next read of any connection.
+    def __init__(
+        self, sock: socket.socket, buffer: memoryview, on_lost: Callable[[Connection], None]
+    ) -> None:
+        super().__init__(sock)
+        self._buffer = buffer  # All connections share it, as it is parsed before the next read.
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[bytes] | None = None
@@ -54,7 +73,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             if self._unread > _HIGH_WATER and not self._error:
                 self._transport.resume_reading()
             self._unread = 0
-        if self._chunks or self._news:
+        if self._chunks or self._wake_pending:
             return _at_once(self._take())
         if self._error:
             raise self._error
@@ -82,7 +101,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             self._timer.cancel()
         self._transport.abort()
         if self._error and self._waiter and not self._waiter.done():
-            if self._chunks or self._news:
+            if self._chunks or self._wake_pending:
                 self._waiter.set_result(self._take())
             else:
                 self._waiter.set_exception(self._error)
@@ -103,18 +122,17 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         elif self._deadline == self.idle_until:
             self.close()
 
-    # What asyncio calls.
+    # asyncio calls the methods below.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._watch(transport.get_extra_info("socket").fileno())
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
         self._receive(self._buffer[:nbytes])
-        if not (self._chunks or self._news):
+        if not (self._chunks or self._wake_pending):
             return
         waiter = self._waiter
         if waiter and not waiter.done():
@@ -131,7 +149,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         if exc and not self.status:
             # A write fails when the server has refused the upload and gone. Its reason is unread.
             with suppress(OSError):
-                self._receive(os.read(self._transport.get_extra_info("socket").fileno(), PIECE))
+                self._receive(self.socket.recv(PIECE))
         self._ended(exc)
         self._on_lost(self)
         self._waiter = None

@@ -6,7 +6,7 @@ from time import monotonic
 
 import trio
 
-from turnpipe_wire.http.bodies import PIECE
+from turnpipe_wire.http.messages import PIECE
 
 from .connection import Connection
 from .transport import SOCKET_OPTIONS, DirectTransport
@@ -31,25 +31,25 @@ class TrioTransport(DirectTransport):
 
 class _Connection(Connection):
     def __init__(self, stream: trio.SocketStream, on_lost: Callable[[Connection], None]) -> None:
-        super().__init__()
-        self._socket = stream.socket
+        super().__init__(stream.socket)
         self._on_lost = on_lost
         self._unsent: list[memoryview] = []
-        self._watch(self._socket.fileno())
 
     async def read(self, deadline: float) -> bytes:
-        while not (self._chunks or self._news):
+        while not (self._chunks or self._wake_pending):
             if self._error:
                 raise self._error
             with _until(deadline) as scope:
                 await self._exchange_bytes()
             if scope.cancelled_caught:
-                raise TimeoutError
+                if self._error or not self._readable():
+                    raise self._error or TimeoutError
+                await self._receive_some()  # It came in time, while the event loop was busy.
         return self._take()
 
     async def _receive_some(self) -> None:
         try:
-            data = await self._socket.recv(PIECE)
+            data = await self.socket.recv(PIECE)
         except (OSError, trio.ClosedResourceError) as error:
             self._ended(error)
             return
@@ -71,7 +71,7 @@ class _Connection(Connection):
 
     async def _send_some(self) -> None:
         try:
-            sent = await self._socket.send(self._unsent[0])
+            sent = await self.socket.send(self._unsent[0])
         except (OSError, trio.ClosedResourceError):  # The server's reason may yet be read.
             self._unsent.clear()
         else:
@@ -88,7 +88,7 @@ class _Connection(Connection):
         return bool(self._unsent)
 
     def _abort(self) -> None:
-        self._socket.close()
+        self.socket.close()
         self._on_lost(self)
 
 

@@ -6,7 +6,7 @@ asyncio's own layer holds 256 KiB for each connection, and ends each read by rai
 import ssl
 from collections.abc import Callable
 
-_RECORD = 16 * 1024  # The most that one holds, so a read leaves nothing behind in OpenSSL.
+_RECORD = 16 * 1024  # The largest TLS record. Reading this much empties OpenSSL's buffer.
 
 
 class TlsSession:
@@ -19,7 +19,7 @@ class TlsSession:
         self.established = False
 
     def encrypt(self, data: bytes | memoryview) -> bytes:
-        """A record at a time, since a BIO never gives back the memory that it has grown to."""
+        """Encrypt a record at a time, since a BIO never gives back memory that it has taken."""
         records, rest = [], memoryview(data)
         while rest:
             rest = rest[self._ssl.write(rest[:_RECORD]) :]

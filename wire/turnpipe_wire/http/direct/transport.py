@@ -1,8 +1,4 @@
-"""The default transport: one URL, only POST, and a list of idle connections.
-
-It does without httpx, whose objects would be a seventh of a small call's CPU, and whose import
-would be a third of a program's start.
-"""
+"""The connections of one event loop to one endpoint: how they are made, lent and kept."""
 
 import socket
 import ssl
@@ -10,14 +6,13 @@ from abc import ABC, abstractmethod
 from time import monotonic
 
 from turnpipe_wire.errors import ProviderError
-from turnpipe_wire.http.bodies import HttpReply
 from turnpipe_wire.http.endpoint import Endpoint
-from turnpipe_wire.http.environment import Proxy, tls_for
-from turnpipe_wire.http.faults import ConnectError
+from turnpipe_wire.http.environment import Proxy, default_tls, tls_for
+from turnpipe_wire.http.messages import CONNECT_TIMEOUT, ConnectError, HttpReply, HttpRequest
+from turnpipe_wire.secrets import Secrets
 
 from .connection import Connection
 
-CONNECT_TIMEOUT = 30.0
 SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
 if hasattr(socket, "TCP_KEEPIDLE"):  # A NAT forgets a call that is silent for minutes.
     SOCKET_OPTIONS.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
@@ -26,17 +21,21 @@ if hasattr(socket, "TCP_KEEPIDLE"):  # A NAT forgets a call that is silent for m
 class _Lease:
     """A connection, as the body of the one reply that it is lent for."""
 
-    __slots__ = ("_connection", "_idle", "read")
+    __slots__ = ("_connection", "_transport", "read")
 
-    def __init__(self, connection: Connection, idle: dict[Connection, None]) -> None:
+    def __init__(self, connection: Connection, transport: "DirectTransport") -> None:
         self._connection: Connection | None = connection
-        self._idle = idle
+        self._transport = transport
         self.read = connection.read
 
-    async def aclose(self) -> None:
+    def abort(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    async def aclose(self, reuse: bool = True) -> None:
         connection, self._connection = self._connection, None
-        if connection and connection.release():
-            self._idle[connection] = None
+        if connection:
+            self._transport.take_back(connection, reuse)
 
 
 class DirectTransport(ABC):
@@ -46,30 +45,42 @@ class DirectTransport(ABC):
         self._endpoint, self._proxy = endpoint, proxy
         self._tls = tls_for(endpoint)
         self._closed = False
-        fields = [f"{name}: {value}" for name, value in endpoint.headers.items()]
-        self._head = "\r\n".join([f"POST {endpoint.target} HTTP/1.1", *fields]).encode()
         self._idle: dict[Connection, None] = {}
-        self._open: set[Connection] = set()
 
-    async def post(self, content: bytes, deadline: float) -> HttpReply:
+    async def send(self, request: HttpRequest, secrets: Secrets, deadline: float) -> HttpReply:
         connection = self._reuse() or await self._connect(deadline)
         try:
-            await connection.send(
-                b"%b\r\ncontent-length: %d\r\n\r\n" % (self._head, len(content)), content, deadline
-            )
+            await connection.send(self._head(request), request.body, deadline)
         except BaseException:
             connection.close()
             raise
-        return HttpReply(connection.status, connection.headers, _Lease(connection, self._idle))
+        lease = _Lease(connection, self)
+        return HttpReply(connection.status, connection.fields, connection.headers, lease)
+
+    def take_back(self, connection: Connection, reuse: bool) -> None:
+        if self._closed or not reuse:
+            connection.close()
+        elif connection.release():
+            self._idle[connection] = None
 
     async def aclose(self) -> None:
         self._closed = True
-        for connection in list(self._open):
-            connection.close()
+        while self._idle:
+            self._idle.popitem()[0].close()
+
+    def discard(self) -> None:
+        while self._idle:
+            self._idle.popitem()[0].socket.close()
 
     @abstractmethod
     async def _dial(self, host: str, port: int, deadline: float) -> Connection:
-        """A TCP connection, which calls `_forget` once it is closed."""
+        """Open a TCP connection, which calls `_forget` once it is closed."""
+
+    def _head(self, request: HttpRequest) -> bytes:
+        target = request.url[len(self._endpoint.origin) :]
+        fields = "\r\n".join(map(": ".join, request.headers.items()))
+        length = f"content-length: {len(request.body)}\r\n" if request.method != "GET" else ""
+        return f"{request.method} {target} HTTP/1.1\r\n{fields}\r\n{length}\r\n".encode()
 
     def _reuse(self) -> Connection | None:
         while self._idle:
@@ -85,10 +96,7 @@ class DirectTransport(ABC):
         through = "through HTTPS_PROXY: " if self._proxy else ""
         try:
             connection = await self._dial(first.host, first.port, deadline)
-            self._open.add(connection)
             try:
-                if self._closed:
-                    raise ConnectionError("the client was closed")
                 await self._secure(connection, deadline)
             except BaseException:
                 connection.close()
@@ -105,7 +113,7 @@ class DirectTransport(ABC):
         if proxy := self._proxy:
             if proxy.is_https:
                 try:
-                    await connection.start_tls(self._tls, proxy.host, deadline)
+                    await connection.start_tls(default_tls(), proxy.host, deadline)
                 except ssl.SSLError as error:
                     problem = f"TLS failed with HTTPS_PROXY (is it an http:// proxy?): {error}"
                     raise ProviderError(problem, code="tls") from None
@@ -113,5 +121,4 @@ class DirectTransport(ABC):
         await connection.start_tls(self._tls, self._endpoint.host, deadline)
 
     def _forget(self, connection: Connection) -> None:
-        self._open.discard(connection)
         self._idle.pop(connection, None)

@@ -1,39 +1,13 @@
-"""A reply's body, read against a deadline, and through gzip."""
+"""A body that is compressed with gzip."""
 
 import zlib
-from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Protocol
 
 import anyio
-from msgspec import Struct
 
-from turnpipe_wire.decode.decoder import malformed
+from turnpipe_wire.errors.classify import malformed
 
-from .headers import request_id
-
-PIECE = 64 * 1024
-
-
-class Body(Protocol):
-    @property
-    def read(self) -> Callable[[float], Awaitable[bytes]]:
-        """Gives the next bytes, or none at the end. Raises TimeoutError at the deadline."""
-
-    async def aclose(self) -> None: ...
-
-
-class HttpReply(Struct):
-    status: int
-    headers: dict[bytes, bytes]
-    body: Body
-
-    def __repr__(self) -> str:
-        return f"HttpReply({self.status})"  # A server may echo the key in a header.
-
-    @property
-    def request_id(self) -> str | None:
-        return request_id(self.headers)
+from .messages import PIECE, Body
 
 
 class GzipBody:
@@ -64,5 +38,8 @@ class GzipBody:
             if monotonic() > deadline:
                 raise TimeoutError
 
-    async def aclose(self) -> None:
-        await self._body.aclose()
+    def abort(self) -> None:
+        self._body.abort()
+
+    async def aclose(self, reuse: bool = True) -> None:
+        await self._body.aclose(reuse)

@@ -1,0 +1,155 @@
+"""The record of every request that a call sends, so that no part of its bill is lost."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from time import monotonic
+from typing import TypeAlias
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnpipe_wire.client import WireClient
+from turnpipe_wire.decode.reader import ReplyReader
+from turnpipe_wire.decode.usage import UsageTally
+from turnpipe_wire.errors import ProviderError
+from turnpipe_wire.http.errors import redacted
+from turnpipe_wire.http.messages import HttpReply
+from turnpipe_wire.lenient import map_strings, replace_surrogates
+from turnpipe_wire.secrets import Secrets
+from turnpipe_wire.servers.profile import Profile
+from turnpipe_wire.servers.recognition import judging_profile, recognise
+from turnpipe_wire.values.events import unfinished
+from turnpipe_wire.values.response import Attempt, LLMResponse, Outcome, Usage
+
+log = logging.getLogger("turnpipe")
+
+OnAttempt: TypeAlias = Callable[[Attempt], object]
+
+
+class Exchange(Struct, eq=False):
+    """One request and its reply. `decode` fills it in, and `normalize_finish` ends it."""
+
+    client: WireClient
+    requested_model: str
+    secrets: Secrets
+    account: int
+    reader: ReplyReader
+    started: float
+    reply: HttpReply | None = None
+    error: ProviderError | None = None
+    outcome: Outcome = "cancelled"
+    ended: float | None = None
+
+    def __repr__(self) -> str:
+        return f"Exchange({self.requested_model})"
+
+    @property
+    def tally(self) -> UsageTally:
+        return self.reader.decoder.tally
+
+    @property
+    def usage(self) -> Usage:
+        return self.tally.usage(self.client.target.profile.thinking_only_in_total)
+
+    @property
+    def server(self) -> Profile:
+        """The profile to judge the reply by. A gateway may front several kinds of server."""
+        header = self.reply.headers.get(b"server") if self.reply else None
+        preset = recognise(header, self.reader.decoder.fingerprint) or self.client.greeting.preset
+        return judging_profile(self.client.target.profile, preset)
+
+    def labels(self) -> tuple[str, str | None, str | None]:
+        """Return the model, the reply's id and the request id. They get logged, so hold no key."""
+        decoder, keys = self.reader.decoder, self.secrets.keys
+        model = decoder.model or self.requested_model
+        reply_id, request_id = decoder.id, self.reply.request_id if self.reply else None
+        text = f"{model} {reply_id} {request_id}"
+        if text.isascii() and not keys.appear_in(text):
+            return model, reply_id, request_id
+        labels = replace_surrogates((model, reply_id, request_id))
+        model, reply_id, request_id = map_strings(labels, keys.redact)
+        return model, reply_id, request_id
+
+    def failed(self, error: ProviderError) -> ProviderError:
+        """Add what had arrived to *error*, and take the secrets out of it."""
+        endpoint = self.client.http.endpoint
+        if self.reply and self.reply.status < 300:
+            so_far = unfinished(self.reader.arrived(), self.labels()[0], endpoint.origin)
+            error.partial = replace(so_far, usage=self.usage, billing=self.tally.billing)
+        self.error = error
+        missing_key = self.client.credentials.missing_key
+        return redacted(error, endpoint, self.reply, self.secrets, missing_key)
+
+    def as_attempt(self) -> Attempt:
+        model, _, request_id = self.labels()
+        return Attempt(
+            model,
+            self.client.http.endpoint.origin,
+            self.outcome,
+            self.usage,
+            (self.ended or monotonic()) - self.started,
+            request_id or (self.error.request_id if self.error else None),
+            self.reply.safe_headers(self.secrets) if self.reply else {},
+            self.tally.billing,
+        )
+
+    async def report_to(self, listeners: tuple[OnAttempt, ...]) -> None:
+        """Call each `on_attempt` function. Neither its error nor a cancellation stops that."""
+        attempt = self.as_attempt()
+        for listener in listeners:
+            try:
+                if inspect.isawaitable(pending := listener(attempt)):
+                    with anyio.CancelScope(shield=True):
+                        await pending
+            except Exception:
+                log.exception("on_attempt failed")
+
+
+class Ledger(Struct, eq=False):
+    """What all the stages of one call share. `as_stream` says whether servers are asked to stream.
+
+    `abandoned` is set when the consumer has left while another task was still reading.
+    """
+
+    as_stream: bool
+    exchanges: list[Exchange] = []
+    abandoned: bool = False
+
+    @property
+    def usage(self) -> Usage:
+        """The sum of what every attempt has reported. One that got no 2xx reply cost nothing."""
+        billed = (e for e in self.exchanges if e.reply and e.reply.status < 300)
+        return sum((exchange.usage for exchange in billed), Usage())
+
+    def with_discarded(self, response: LLMResponse) -> LLMResponse:
+        """Return *response* with every attempt listed but the one that gave it."""
+        if len(self.exchanges) < 2:
+            return response
+        done = [exchange for exchange in self.exchanges if exchange.outcome == "done"]
+        billed = [e for e in self.exchanges if e.reply and e.reply.status < 300]
+        candidates = (done if response.raw_finish != "unfinished" else billed) or self.exchanges
+        # A stage may have chosen any of them, and may have rewritten all but its id and its usage.
+        source = max(
+            reversed(candidates),
+            key=lambda e: (e.usage == response.usage, e.labels()[1] == response.id),
+        )
+        others = [exchange.as_attempt() for exchange in self.exchanges if exchange is not source]
+        return replace(response, discarded=tuple(others))
+
+    def with_usage_so_far(self, partial: LLMResponse) -> LLMResponse:
+        """Return a response that stopped early, with the usage of the attempt that ran last."""
+        if not self.exchanges:
+            return partial
+        last = max(self.exchanges, key=lambda exchange: exchange.ended or monotonic())
+        partial = replace(partial, usage=last.usage, billing=last.tally.billing)
+        others = [exchange.as_attempt() for exchange in self.exchanges if exchange is not last]
+        return replace(partial, discarded=tuple(others))
+
+    def abandon(self) -> None:
+        """Stop the replies that are being read, and let no further request go out."""
+        self.abandoned = True
+        for exchange in self.exchanges:
+            if exchange.reply and exchange.ended is None:
+                exchange.reply.body.abort()

@@ -1,0 +1,49 @@
+"""How long an attempt may still wait for its reply."""
+
+from time import monotonic
+
+from msgspec import Struct
+
+# Usage may follow a finish reason, but a server that then hangs must not hold up a whole reply.
+WAIT_FOR_USAGE = 3.0
+# An event that came on time can be read late, if the event loop was busy. It gets this much more.
+_GRACE = 0.25
+
+
+class Deadline(Struct, gc=False):
+    """`at` is when the current wait ends, on the monotonic clock. Progress moves it later."""
+
+    at: float
+    _latest: float
+    _timeout: float
+    _idle_timeout: float
+    _overdue: bool = False
+
+    @classmethod
+    def start(cls, started: float, timeout: float, idle_timeout: float) -> "Deadline":
+        """*timeout* counts from the attempt's start, and *idle_timeout* from now."""
+        latest = started + timeout
+        return cls(min(latest, monotonic() + idle_timeout), latest, timeout, idle_timeout)
+
+    def on_progress(self, awaiting_usage: bool) -> None:
+        """Start the wait for the next event. Raise TimeoutError if the attempt's time is up."""
+        now, wait = monotonic(), self._idle_timeout
+        self.at = now + (min(wait, WAIT_FOR_USAGE) if awaiting_usage else wait)
+        self._overdue = False
+        if self.at > self._latest:
+            self.at = self._latest
+            if now > self._latest:
+                raise TimeoutError
+
+    def on_no_progress(self) -> None:
+        """Bytes came that hold no event, such as a ping. Raise TimeoutError if the wait is over."""
+        if (now := monotonic()) > self.at:
+            if self._overdue or now > self._latest:
+                raise TimeoutError
+            self.at, self._overdue = min(now + _GRACE, self._latest), True
+
+    def describe(self) -> str:
+        """Name the limit that ends the current wait."""
+        if self.at >= self._latest:
+            return f"not finished in {self._timeout:g} s (timeout)"
+        return f"no event in {self._idle_timeout:g} s (idle_timeout)"
