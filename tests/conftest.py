@@ -15,7 +15,9 @@ settings.load_profile(os.environ.get("TURNPIPE_PROPERTIES", "quick"))
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     for name in list(os.environ):
-        if re.search("(?i)^(OPENAI|ANTHROPIC|TYPESAFE|OTEL)_|_PROXY$", name):
+        if re.search(
+            "(?i)^(OPENAI|ANTHROPIC|TYPESAFE|OTEL|AZURE|AWS|GOOGLE|CLOUD_ML)_|_PROXY$", name
+        ):
             monkeypatch.delenv(name)
 
 

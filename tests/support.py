@@ -146,3 +146,22 @@ def load_cases():
     roots = [ROOT / "tests/cases", *map(Path, filter(None, [os.environ.get("TURNPIPE_CASES")]))]
     cases = (Case(path.parent) for root in roots for path in sorted(root.glob("*/*/*/case.json")))
     return list({case.name: case for case in cases}.values())
+
+
+def prose(words):
+    """Ordinary text, in which each word is one token."""
+    sentence = "a ferry left the harbour at dawn while gulls wheeled over its long white wake"
+    stock = sentence.split()
+    return " ".join(stock[(n * 7 + n // 11) % len(stock)] for n in range(words))
+
+
+async def failure_of(awaitable, kind=tp.ProviderError):
+    with pytest.raises(kind) as caught:
+        await awaitable
+    return caught.value
+
+
+def run_program(program, *arguments, seconds=60):
+    """What a new interpreter prints, for a test that changes its whole process."""
+    command = [sys.executable, "-W", "ignore", "-c", program, *map(str, arguments)]
+    return subprocess.check_output(command, text=True, timeout=seconds).strip()

@@ -65,6 +65,8 @@ def test_the_catalog():
         ('base_url = "http://localhost.a.test/v1"', "openai.base_url"),
         ('api = "messages"', "openai.api"),
         ('api_key = "SECRET"', "openai.api_key"),
+        ("insecure_http = true", "openai.insecure_http cannot be set in a file"),
+        ('transport = "SECRET"', "openai.transport"),
         ('api_key_env = "sk-SECRET"', "openai.api_key_env"),
         ('modle = "x"', "openai.modle is not a known key; did you mean model"),
         ("context_window_tokens = 0", "openai.context_window_tokens"),
@@ -109,7 +111,9 @@ def test_tables(tmp_path):
 
 
 def test_a_file_saved_on_windows(tmp_path):
-    text = f'[openai]\nmodel = "é"\nbase_url = "{LOCAL}"\nartifacts = "files"\n'
+    text = (
+        f'[openai]\nmodel = "é"\nbase_url = "{LOCAL}"\nartifacts = "files"\ntransport = "httpx"\n'
+    )
     text += '[openai.profile]\npreset = "ollama"\nomit_fields = ["store"]\n'
     llm = from_toml(tmp_path, text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert (llm.info.model, llm.profile.name, llm.profile.omit_fields) == (

@@ -49,6 +49,10 @@ def compressed(pieces):
         (RawReply(endless(b"", b": ping\n\n")), "64 MiB for one event"),
         (RawReply(endless(b"", sse(chunk(content="x" * 999)))), "100 MiB of text"),
         (RawReply(endless(b"", b"data:{}\n\n")), "1,000,000 events"),
+        (RawReply(endless(b"", b"data:{}" + b"\n" * 9999)), "20,000,000 lines"),
+        (RawReply([b'{"choices":[', b"{}," * 20_000_000, b"{}]}"]), "1,000,000 JSON values in one"),
+        (RawReply(endless(b"", sse({"x": [0] * 9999}))), "16,000,000 JSON values"),
+        (RawReply(endless(b"", sse(chunk(reasoning_details=[{}] * 999)))), "values in its output"),
         (RawReply(endless(b"{", b" ")), "64 MiB for a plain reply"),
         (RawReply(endless(b"", b" ")), "256 MiB for one reply"),
         (RawReply(endless(b"busy ", b"x"), 503), "503 RetryableProviderError.*busy"),
@@ -67,6 +71,10 @@ def compressed(pieces):
         "comments",
         "stream",
         "flood",
+        "lines",
+        "values",
+        "values in all",
+        "kept values",
         "json",
         "blank",
         "error",
@@ -113,3 +121,15 @@ async def test_a_5_mb_argument_in_10_byte_fragments(anyio_backend):
     ]
     [call] = (await answering("chat_completions", pieces).invoke("Hi")).tool_calls
     assert len(json.dumps(call.arguments)) == 5_000_009
+
+
+@pytest.mark.parametrize(("api", "field"), [("responses", "output"), ("messages", "content")])
+async def test_the_limit_on_items(api, field):
+    body = json.dumps({field: [{"type": "new"}] * 16_385}).encode()
+    with pytest.raises(tp.ProviderError, match="16,384 output items"):
+        await answering(api, body).invoke("Hi")
+
+
+async def test_punctuation_inside_a_string_is_not_counted_as_values():
+    text = '{"a": [1, "\\""]}, ' * 400_000
+    assert (await FakeLLM([Reply([text])]).invoke("Hi")).text == text

@@ -100,7 +100,8 @@ async def test_a_reply_that_comes_with_the_end_of_an_https_tunnel(authority, mon
             assert (await respond(llm)).text == "Hello there"
 
 
-async def test_a_refusal_names_the_proxy_and_not_its_password(monkeypatch):
+@pytest.mark.parametrize("transport", [None, "httpx"])
+async def test_a_refusal_names_the_proxy_and_not_its_password(monkeypatch, transport):
     def refuse(client):
         read_head(client)
         client.sendall(sized(b"Who are you?", b"HTTP/1.1 407 Login Needed\r\n"))
@@ -108,10 +109,11 @@ async def test_a_refusal_names_the_proxy_and_not_its_password(monkeypatch):
 
     with RawServer(refuse) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"me:hunter2@{proxy.address}")
-        async with tp.LLM(base_url=URL) as llm:
+        async with tp.LLM(base_url=URL, transport=transport) as llm:
             with pytest.raises(tp.ProviderError, match=r"HTTPS_PROXY.*407") as caught:
                 await respond(llm)
             await eventually(lambda: proxy.closed == 1)
+    assert not tp.is_transient(caught.value)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 

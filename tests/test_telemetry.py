@@ -1,5 +1,3 @@
-import sys
-
 import anyio
 import pytest
 from opentelemetry import metrics, trace
@@ -10,7 +8,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import turnpipe as tp
-from support import PARIS, events_of, respond
+from support import PARIS, events_of, respond, run_program
 from turnpipe.testing import FakeLLM, Reply
 
 
@@ -121,6 +119,20 @@ async def test_a_tool_run_is_a_span(spans):
     assert "SECRET" not in tool.to_json() and "Paris" not in tool.to_json()
 
 
-async def test_importing_opentelemetry_is_not_setting_it_up(monkeypatch):
-    monkeypatch.setitem(sys.modules, "turnpipe_stages.otel", None)  # Importing it would now fail.
-    assert (await FakeLLM(["Hi"]).invoke("Hi")).text == "Hi"
+def test_importing_opentelemetry_is_not_setting_it_up():
+    """With no provider set, a call asks OpenTelemetry for no tracer, and so pays for none."""
+    program = """
+import asyncio
+from opentelemetry import trace
+from turnpipe.testing import FakeLLM
+
+asked = []
+for provider in trace.ProxyTracerProvider, trace.NoOpTracerProvider:
+    provider.get_tracer = lambda *args, **kwargs: asked.append(1) or trace.NoOpTracer()
+asyncio.run(FakeLLM(["Hi"]).invoke("Hi"))
+print(len(asked))
+trace.set_tracer_provider(type("Mine", (trace.NoOpTracerProvider,), {"__module__": "app"})())
+asyncio.run(FakeLLM(["Hi"]).invoke("Hi"))
+print(len(asked))
+"""
+    assert run_program(program).split() == ["0", "1"]

@@ -1,6 +1,5 @@
 """One contract for the direct transport and for httpx's, each on asyncio and on trio."""
 
-import contextlib
 import functools
 import gzip
 import shutil
@@ -10,6 +9,8 @@ import threading
 import time
 
 import anyio
+import httpx
+import httpx2
 import pytest
 import trustme
 
@@ -171,8 +172,7 @@ async def test_a_server_that_stops_reading_an_upload_and_stays(said, status):
 @direct_only
 async def test_closing_the_llm_at_any_moment_of_a_call_leaves_nothing_open():
     async def call(llm):
-        with contextlib.suppress(tp.RetryableProviderError):
-            await respond(llm)
+        assert (await respond(llm)).text == "Hi"
 
     with ScriptedServer(lambda _: "Hi") as server:
         for turns in range(12):
@@ -255,6 +255,47 @@ async def test_leftover_bytes_never_reach_another_call(delay):
             for count in 1, 2:
                 assert (await respond(llm)).text == "mine"
                 await eventually(lambda count=count: len(strays) == count)
+
+
+class Wrapping(httpx.AsyncHTTPTransport):
+    """Hides httpcore's stream behind one of its own, as a logging transport might."""
+
+    class Stream(httpx.AsyncByteStream):
+        def __init__(self, inner):
+            self.inner, self.aclose = inner, inner.aclose
+
+        def __aiter__(self):
+            return aiter(self.inner)
+
+    async def handle_async_request(self, request):
+        response = await super().handle_async_request(request)
+        response.stream = self.Stream(response.stream)
+        return response
+
+
+@direct_only
+@pytest.mark.parametrize("kind", [Wrapping, httpx2.AsyncHTTPTransport])
+async def test_leftover_bytes_never_reach_another_call_through_a_given_transport(kind):
+    def handle(sock):
+        read_request(sock)
+        sock.sendall(sized(answer("mine")) + sized(answer("stray")))
+        read_request(sock)
+
+    with RawServer(handle) as server:
+        async with kind() as transport:
+            llm = tp.LLM(base_url=server.base_url, transport=transport)
+            assert [(await respond(llm)).text for _ in range(2)] == ["mine", "mine"]
+
+
+@direct_only
+async def test_a_transport_of_httpx2():
+    with ScriptedServer(["a", "b", Reply("c d", cut_after=1, reset=True)]) as server:
+        async with httpx2.AsyncHTTPTransport() as transport:
+            llm = tp.LLM(base_url=server.base_url, transport=transport)
+            assert [(await respond(llm)).text for _ in range(2)] == ["a", "b"]
+            with pytest.raises(tp.RetryableProviderError, match="connection failed"):
+                await respond(llm)
+    assert server.connections == 1
 
 
 async def test_tls(authority):

@@ -20,20 +20,23 @@ _DIGEST = "[0-9a-f]{64}"
 
 
 class FileArtifactStore:
-    """One file for each digest. Any number of processes can share the folder."""
+    """An `ArtifactStore` in a folder, which any number of processes can share."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
 
     def path(self, ref: ArtifactRef) -> Path:
+        """Return the file that holds an artifact's bytes."""
         if not re.fullmatch(_DIGEST, ref.digest):
             raise RequestError("an artifact's digest is 64 lower-case hex digits")
         return self.folder / ref.digest
 
     async def save(self, data: bytes, media_type: str) -> ArtifactRef:
+        """Write the bytes durably, and return their reference."""
         return await anyio.to_thread.run_sync(self._save, data, media_type)
 
     async def load(self, ref: ArtifactRef) -> bytes:
+        """Return an artifact's bytes, or raise OSError if they are gone."""
         return await anyio.to_thread.run_sync(self.path(ref).read_bytes)
 
     async def collect(

@@ -62,14 +62,14 @@ class Exchange(Struct, eq=False):
 
     def labels(self) -> tuple[str, str | None, str | None]:
         """Return the model, the reply's id and the request id. They get logged, so hold no key."""
-        decoder, keys = self.reader.decoder, self.secrets.keys
+        decoder, secrets = self.reader.decoder, self.secrets
         model = decoder.model or self.requested_model
         reply_id, request_id = decoder.id, self.reply.request_id if self.reply else None
         text = f"{model} {reply_id} {request_id}"
-        if text.isascii() and not keys.appear_in(text):
+        if text.isascii() and not secrets.has_key_in(text):
             return model, reply_id, request_id
         labels = replace_surrogates((model, reply_id, request_id))
-        model, reply_id, request_id = map_strings(labels, keys.redact)
+        model, reply_id, request_id = map_strings(labels, secrets.redact_keys)
         return model, reply_id, request_id
 
     def failed(self, error: ProviderError) -> ProviderError:

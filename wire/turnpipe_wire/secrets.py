@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NoReturn
 from urllib.parse import quote
 
 REDACTED = "[redacted]"
 _KEY_LENGTH = 8
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]+")  # No escaping changes such a value.
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token|key|api-?key) +")
 
 
@@ -20,9 +20,12 @@ def unprefixed(value: str) -> str:
 class Secrets:
     """The secret values of one attempt. It finds them as they are, JSON-escaped or URL-quoted."""
 
+    __slots__ = ("_keys", "_values")
+
     def __init__(self, values: Iterable[str]) -> None:
         # A server may echo "Bearer abc" as just "abc".
         self._values = {part for value in values if value for part in (value, unprefixed(value))}
+        self._keys = [value for value in self._values if len(value) >= _KEY_LENGTH]
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -30,35 +33,32 @@ class Secrets:
     def __reduce__(self) -> NoReturn:
         raise TypeError("this object holds credentials, so it cannot be pickled")
 
-    @cached_property
-    def keys(self) -> "Secrets":
-        """The values long enough to be keys. Only these are taken out of a model's words."""
-        longer = Secrets(())
-        longer._values = {value for value in self._values if len(value) >= _KEY_LENGTH}
-        return longer
-
-    def appear_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self._values))
+    def has_key_in(self, text: str) -> bool:
+        return any(map(text.__contains__, self._keys))
 
     def are_echoed_by(self, value: str) -> bool:
         """Whether a header's value is a secret, or holds one that is long enough to be a key."""
-        return unprefixed(value) in self._values or self.keys.redact(value) != value
+        return unprefixed(value) in self._values or self.redact_keys(value) != value
+
+    def redact_keys(self, text: str) -> str:
+        """Take out the values that are long enough to be keys. This suits a model's own words."""
+        for form in _forms(self._keys):
+            text = text.replace(form, REDACTED)
+        return text
 
     def redact(self, text: str) -> str:
-        return self._pattern.sub(REDACTED, text) if self._values else text
+        """Take out every value. One as short as "1" goes only where it is a word of its own."""
+        text = self.redact_keys(text)
+        for form in _forms(self._values.difference(self._keys)):
+            if form in text:
+                text = re.sub(rf"(?<![\w.]){re.escape(form)}(?!\.?\w)", REDACTED, text)
+        return text
 
-    @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        forms = set()
-        for value in self._values:
-            escaped = json.dumps(value)[1:-1]
-            forms |= {value, escaped, escaped.replace("/", "\\/"), quote(value, safe="")}
-        # A value as short as "1" would blot out parts of unrelated words and numbers.
-        return re.compile(
-            "|".join(
-                re.escape(form)
-                if len(form) >= _KEY_LENGTH
-                else rf"(?<![\w.]){re.escape(form)}(?!\.?\w)"
-                for form in sorted(forms, key=len, reverse=True)
-            )
-        )
+
+def _forms(values: Iterable[str]) -> list[str]:
+    """The longest come first, since one value may hold another."""
+    forms = set(values)
+    for value in [value for value in forms if not _PLAIN.fullmatch(value)]:
+        escaped = json.dumps(value)[1:-1]
+        forms |= {escaped, escaped.replace("/", "\\/"), quote(value, safe="")}
+    return sorted(forms, key=len, reverse=True)

@@ -57,7 +57,7 @@ class Cassette(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         """Answer one request: from the file, or from the server while recording."""
         endpoint, path, secrets = request.extensions["turnpipe"]
-        redact = secrets.keys.redact
+        redact = secrets.redact_keys
         sent = map_strings(json.loads(request.content), redact) if request.content else None
         if not self.recording:
             exchange = self._recorded(path, sent)

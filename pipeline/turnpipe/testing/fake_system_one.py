@@ -29,6 +29,7 @@ class FakeSystemOne:
     async def decide(
         self, state: Any, questions: Mapping[str, Question], *, timeout: float | timedelta = 10
     ) -> Mapping[str, Answer]:
+        """Record the call, and return an answer for each question."""
         encode_questions("fake", state, questions)  # Refuses what the real one would.
         self.calls.append((state, dict(questions)))
         return {name: self._answer(name, question) for name, question in questions.items()}

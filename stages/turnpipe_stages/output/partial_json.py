@@ -37,9 +37,11 @@ class PartialJSON:
 
     @property
     def value(self) -> Any:
+        """The best reading of the text so far, or None if nothing can be read yet."""
         return self._root[0] if self._root else None
 
     def feed(self, text: str) -> None:
+        """Read the next piece of the text."""
         if self.failed:
             return
         held = self._rest or self._high_surrogate

@@ -11,7 +11,11 @@ from .partial_json import PartialJSON
 
 
 class PartialValues:
-    """Follows each `ToolCallDelta` with a `PartialValue`, and each `TextDelta` under a schema."""
+    """A stage that parses JSON as it streams, for a UI to show.
+
+    It follows each `ToolCallDelta` with a `PartialValue`, and each `TextDelta` too if the request
+    has a schema.
+    """
 
     async def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
         parsers: dict[int | None, PartialJSON] = defaultdict(PartialJSON)

@@ -15,7 +15,10 @@ from turnpipe_wire.values.response import LLMResponse
 
 
 class SplitThinking:
-    """For servers with no reasoning parser. White space around the two tags' block is dropped."""
+    """A stage that turns a leading `<think>…</think>` in the answer into reasoning.
+
+    It is for servers that have no reasoning parser. White space around the block is dropped.
+    """
 
     def __init__(self, tag: str = "think") -> None:
         self._tag = tag

@@ -18,6 +18,8 @@ log = logging.getLogger("turnpipe")
 
 @runtime_checkable
 class ArtifactStore(Protocol):
+    """Where an LLM keeps generated images, so that a history holds only references to them."""
+
     async def save(self, data: bytes, media_type: str) -> ArtifactRef:
         """Keep the bytes durably, and return `ArtifactRef.of(data, media_type)`."""
 

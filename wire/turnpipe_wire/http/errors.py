@@ -80,10 +80,10 @@ def redacted(
         text and secrets.redact(replace_surrogates(text))[:200]
         for text in (error.code, (reply and reply.request_id) or error.request_id)
     )
-    if error.partial and secrets.keys:
-        error.partial = map_strings(error.partial, secrets.keys.redact)
+    if error.partial and secrets:
+        error.partial = map_strings(error.partial, secrets.redact_keys)
     if isinstance(error, InvalidOutputError):
-        error.raw = secrets.keys.redact(replace_surrogates(error.raw))
+        error.raw = secrets.redact_keys(replace_surrogates(error.raw))
     error.__cause__ = error.__context__ = None
     return error.with_traceback(None)
 
