@@ -61,6 +61,8 @@ def without_echoes(api, body, response):
             m | {"content": [b for b in m["content"] if b not in echoes]} for m in body["messages"]
         ]
         return body | {"messages": turns}
+    # The SDK's type for this output lacks the `call_id` that OpenAI's own agents send with it.
+    echoes += [item for item in body["input"] if item["type"] == "local_shell_call_output"]
     items = [item for item in body["input"] if item not in echoes]
     for item in items:
         if item["type"] == "web_search_call":  # OpenAI issues kinds of source that its SDK lacks.

@@ -66,8 +66,15 @@ from turnpipe_wire.values.items import (
 )
 from turnpipe_wire.values.media import ArtifactRef, File, Image
 from turnpipe_wire.values.request import LLMRequest
-from turnpipe_wire.values.response import Attempt, Finish, LLMResponse, Usage
-from turnpipe_wire.values.tools import AnyTool, CustomTool, ImageGeneration, Tool, WebSearch
+from turnpipe_wire.values.response import Attempt, Finish, LLMResponse, TokenLogprob, Usage
+from turnpipe_wire.values.tools import (
+    AnyTool,
+    CustomTool,
+    ImageGeneration,
+    NativeTool,
+    Tool,
+    WebSearch,
+)
 
 from .artifacts import FileArtifactStore
 from .config.catalog import ModelCatalog, ModelSettings
@@ -147,6 +154,7 @@ __all__ = [
     "Message",
     "ModelCatalog",
     "ModelSettings",
+    "NativeTool",
     "NoulAnswer",
     "NoulQuestion",
     "Opaque",
@@ -176,6 +184,7 @@ __all__ = [
     "Stage",
     "SystemOne",
     "TextDelta",
+    "TokenLogprob",
     "Tool",
     "ToolCall",
     "ToolCallDelta",

@@ -1,6 +1,6 @@
 """A request's JSON body as an `HttpRequest`, with the server's route and the user's `extra`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -10,6 +10,7 @@ from turnpipe_wire.jsonio import encode
 from turnpipe_wire.servers.header_names import LISTS
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.tools import NativeTool
 
 JsonObject: TypeAlias = dict[str, Any]
 
@@ -30,7 +31,12 @@ def post(
     path = (streaming and profile.stream_path) or profile.path or path
     if "{model}" in path:
         path = path.replace("{model}", _path_segment(request.model or ""))
-    all_headers = _with_headers(target.headers, headers or {})
+    all_headers = target.headers.copy()
+    if headers:
+        _add_headers(all_headers, headers)
+    for tool in request.tools:
+        if type(tool) is NativeTool and tool.headers:
+            _add_headers(all_headers, tool.headers)
     if streaming:
         body["stream"] = True
     for name in profile.headers_in_body:
@@ -55,19 +61,35 @@ def merged(body: JsonObject, extra: JsonObject) -> JsonObject:
                     f"`extra` would replace the request's own {key!r}: set it in one place only, "
                     "or leave turnpipe's out with profile.omit_fields"
                 )
-            value = [*own, *(entry for entry in value if entry not in own)]
+            value = _joined(own, value)
         result[key] = value
     return result
 
 
-def _with_headers(configured: dict[str, str], added: Mapping[str, str]) -> dict[str, str]:
-    headers = configured.copy()
+def _joined(own: Sequence[Any], added: Sequence[Any]) -> list[Any]:
+    """An added object that has all the fields of one of ours takes its place.
+
+    That is how a stage gives a tool its token.
+    """
+    entries = list(own)
+    for entry in added:
+        place = next((n for n, ours in enumerate(own) if _extends(entry, ours)), len(entries))
+        entries[place : place + 1] = [entry]
+    return entries
+
+
+def _extends(entry: Any, ours: Any) -> bool:
+    if isinstance(entry, dict) and isinstance(ours, dict):
+        return ours.items() <= entry.items()
+    return bool(entry == ours)
+
+
+def _add_headers(headers: dict[str, str], added: Mapping[str, str]) -> None:
     for name, value in added.items():
         if name in LISTS and name in headers:
             entries = [entry.strip() for entry in f"{headers[name]},{value}".split(",")]
             value = ",".join(dict.fromkeys(entries))
         headers[name] = value
-    return headers
 
 
 def _path_segment(model: str) -> str:

@@ -10,7 +10,7 @@ from turnpipe_wire.http.messages import HttpRequest
 from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
-from turnpipe_wire.values.tools import CustomTool, ImageGeneration, Tool
+from turnpipe_wire.values.tools import CustomTool, ImageGeneration, NativeTool, Tool
 
 from .history import checked_history
 
@@ -55,6 +55,9 @@ def _check_options(request: LLMRequest, codec: Codec, profile: Profile) -> None:
 def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
     for tool_type in dict.fromkeys([type(tool) for tool in request.tools]):
         kind = tool_type.kind
+        if tool_type is NativeTool:
+            _check_native_tools(request, codec)
+            continue
         if kind not in codec.tool_kinds:
             raise RequestError(f"the {codec.api} API has no {tool_type.__name__}")
         if kind not in profile.tool_kinds and kind not in profile.hosted_tools:
@@ -75,6 +78,15 @@ def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
             raise RequestError("tool_choice 'required' needs tools")
         if names and (choice if choice in TOOL_MODES else "named") not in profile.tool_choices:
             raise _outside(profile, f"tool_choice {choice!r}", "tool_choices")
+
+
+def _check_native_tools(request: LLMRequest, codec: Codec) -> None:
+    for tool in request.tools:
+        if type(tool) is NativeTool and tool.api != codec.api:
+            raise RequestError(
+                f"the NativeTool {tool.name!r} is for the {tool.api} API, and this LLM uses "
+                f"{codec.api}: leave it out, or change `api`"
+            )
 
 
 def _outside(profile: Profile, what: str, field: str) -> RequestError:

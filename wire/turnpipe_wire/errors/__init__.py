@@ -55,10 +55,12 @@ class ProviderError(TurnpipeError):
 
     `status` is the HTTP status: 200 for anything wrong with a 2xx reply, 0 when none came.
     `partial` is the text, reasoning and usage that had arrived. `earlier` holds the errors of the
-    attempts that a stage made before this one.
+    attempts that a stage made before this one. `should_retry` is the server's own advice, if it
+    gave any.
     """
 
     status: int = 0
+    should_retry: bool | None = None
 
     def __init__(
         self,
@@ -113,7 +115,11 @@ class InvalidOutputError(ProviderError):
 def is_transient(error: ProviderError) -> bool:
     """Whether the same request may succeed if it is sent to the same endpoint again.
 
-    This is the test that `Retry` applies. It is false for an exhausted quota.
+    This is the test that `Retry` applies. It is false for an exhausted quota. Otherwise it follows
+    the server's advice, and without any it is true of a retryable error, a cut reply and a 409.
     """
-    retryable = isinstance(error, RetryableProviderError | TruncatedStreamError)
-    return retryable and not error.quota_exhausted
+    if error.quota_exhausted:
+        return False
+    if error.should_retry is not None:
+        return error.should_retry
+    return isinstance(error, RetryableProviderError | TruncatedStreamError) or error.status == 409

@@ -9,7 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from turnpipe_wire.secrets import Secrets
-from turnpipe_wire.servers.header_names import PUBLIC, REQUEST_ID, RETRY_DELAY
+from turnpipe_wire.servers.header_names import PUBLIC, REQUEST_ID, RETRY_DELAY, SHOULD_RETRY
 
 PIECE = 64 * 1024  # The most that one read of a body returns.
 CONNECT_TIMEOUT = 30.0
@@ -18,6 +18,7 @@ KEEP_ALIVE = 15.0
 _READ_HEADERS = {
     *REQUEST_ID,
     *RETRY_DELAY,
+    SHOULD_RETRY,
     *(b"content-encoding", b"content-length", b"server", b"transfer-encoding"),
 }
 
@@ -76,6 +77,11 @@ class HttpReply(Struct):
             if name in self.headers and (delay := _seconds(self.headers[name])) is not None:
                 return delay / unit
         return None
+
+    @property
+    def should_retry(self) -> bool | None:
+        advice = self.headers.get(SHOULD_RETRY, b"").strip().lower()
+        return {b"true": True, b"false": False}.get(advice)
 
     def safe_headers(self, secrets: Secrets) -> dict[str, str]:
         """Return the headers as text, without cookies and without those that echo a secret."""

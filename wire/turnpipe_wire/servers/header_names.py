@@ -19,5 +19,6 @@ REQUEST_ID = (
     b"x-amzn-requestid",
     b"x-typesafe-request-id",
 )
+SHOULD_RETRY = b"x-should-retry"
 # Each with the number of its units in a second.
 RETRY_DELAY = {b"retry-after-ms": 1000, b"x-ms-retry-after-ms": 1000, b"retry-after": 1}

@@ -118,7 +118,10 @@ class Reasoning(Tagged, frozen=True):
 
 
 class HostedToolCall(Tagged, frozen=True):
-    """Work that the provider ran itself. It needs no result. `opaque.data` has the details."""
+    """Work that the provider ran itself. It needs no result. `opaque.data` has the details.
+
+    `container_id` names the container that ran its code, for a later request to use again.
+    """
 
     id: str
     name: str
@@ -126,6 +129,7 @@ class HostedToolCall(Tagged, frozen=True):
     input: Any = None
     image: Image | None = None
     opaque: Opaque | None = None
+    container_id: str | None = None
 
 
 class OpaqueItem(Tagged, frozen=True):

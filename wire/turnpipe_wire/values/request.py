@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack
 
 from msgspec.structs import force_setattr, replace
 
@@ -40,6 +40,8 @@ class _Options(TypedDict, total=False):
     parallel_tool_calls: bool | None
     show_reasoning: bool
     extra: dict[str, Any] | None
+    cache: Literal["5m", "1h", False] | None
+    logprobs: int | None
 
 
 class _Changes(_Options, total=False):
@@ -54,6 +56,8 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     """Everything that one model call needs. An option left unset is not sent.
 
     `tool_choice` is "auto", "none", "required" or the name of one of `tools`.
+    `cache` is how long a server that caches only when asked should keep the prompt: "5m", "1h" or
+    False. `logprobs=n` asks for each token's probability, with its n likeliest alternatives.
     `extra` is merged deeply into the request's body.
     """
 
@@ -72,6 +76,8 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     parallel_tool_calls: bool | None = None
     show_reasoning: bool = False
     extra: dict[str, Any] | None = None
+    cache: Literal["5m", "1h"] | bool | None = None
+    logprobs: int | None = None
 
     if TYPE_CHECKING:
 

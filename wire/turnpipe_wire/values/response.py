@@ -77,6 +77,17 @@ class Billing(Value, frozen=True):
     side_runs: tuple[SideRun, ...] = ()
 
 
+class TokenLogprob(Value, frozen=True, gc=False):
+    """One token of an answer, and the natural logarithm of its probability.
+
+    `top` lists the likeliest tokens for that place, as many as the request's `logprobs` asked for.
+    """
+
+    token: str
+    logprob: float
+    top: tuple["TokenLogprob", ...] = ()
+
+
 Outcome: TypeAlias = Literal["done", "error", "cancelled"]
 
 
@@ -102,7 +113,8 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
 
     `output` holds the items in the provider's order. `truncated` says that the token limit was hit.
     `usage` is that of the attempt that answered, and `discarded` lists the attempts that a stage
-    such as `Retry` threw away on the way.
+    such as `Retry` threw away on the way. `logprobs` has an entry for each token of the text, if
+    the request asked for them.
     """
 
     output: Sequence[OutputItem] = ()
@@ -116,6 +128,7 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
     id: str | None = None
     discarded: tuple[Attempt, ...] = ()
     billing: Billing | None = None
+    logprobs: tuple[TokenLogprob, ...] = ()
 
     def __post_init__(self) -> None:
         if type(self.output) is not tuple:

@@ -1,6 +1,7 @@
 """A request as a Chat Completions body."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from turnpipe_wire.apis.openai_shared import (
     STRICT,
@@ -13,7 +14,7 @@ from turnpipe_wire.schema.strict import strict_if_possible
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
-from turnpipe_wire.values.tools import Tool
+from turnpipe_wire.values.tools import NativeTool
 
 from .turns import Turns
 
@@ -25,7 +26,7 @@ def encode(
     messages = Turns(target).build(instructions_for(request, target), history)
     body: JsonObject = {"model": request.model, "messages": messages}
     if request.tools:
-        body["tools"] = [_tool(tool) for tool in request.tools if isinstance(tool, Tool)]
+        body["tools"] = [_tool(tool) for tool in request.tools]
         if choice := request.tool_choice:
             named = {"type": "function", "function": {"name": choice}}
             body["tool_choice"] = choice if choice in TOOL_MODES else named
@@ -44,6 +45,8 @@ def encode(
         ("top_p", request.top_p),
         ("stop", request.stop or None),
         ("seed", request.seed),
+        ("logprobs", None if request.logprobs is None else True),
+        ("top_logprobs", request.logprobs or None),
     ):
         if value is not None and path:
             _set(body, path, value)
@@ -52,14 +55,16 @@ def encode(
     return body
 
 
-def _tool(tool: Tool) -> JsonObject:
+def _tool(tool: Any) -> JsonObject:
+    if isinstance(tool, NativeTool):
+        return tool.definition
     function: JsonObject = {"name": tool.name}
     if tool.description:
         function["description"] = tool.description
     function["parameters"] = tool.parameters
     if tool.strict:
         function["parameters"], function["strict"] = strict_if_possible(tool.parameters, STRICT)
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": function, **tool.options}
 
 
 def _set(body: JsonObject, dotted_path: str, value: object) -> None:

@@ -32,6 +32,6 @@ CODEC = Codec(
     reply_pattern=rb'"message_start"|"content_block|"stop_reason"',
     call_id=re.compile("[A-Za-z0-9_-]{1,64}"),
     tool_kinds=("function", "web_search"),
-    missing_options=("seed",),
+    missing_options=("seed", "logprobs"),
     encode=_encode,
 )

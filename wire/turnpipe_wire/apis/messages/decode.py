@@ -5,13 +5,21 @@ from itertools import groupby
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from turnpipe_wire.decode.decoder import Decoder, NotJSONError, Raw, member, text_or_none
 from turnpipe_wire.decode.signals import CallFragment, CallSlot, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.errors.limits import MAX_ITEMS, over_limit
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
-from turnpipe_wire.values.items import Message, Opaque, OpaqueItem, OutputItem, Reasoning
+from turnpipe_wire.values.items import (
+    HostedToolCall,
+    Message,
+    Opaque,
+    OpaqueItem,
+    OutputItem,
+    Reasoning,
+)
 
 from . import blocks
 from .blocks import Block
@@ -45,6 +53,7 @@ class MessagesDecoder(Decoder[Event]):
         self._stop_reason: str | None = None
         self._reason: Reason = "stop"
         self._explanation: str | None = None
+        self._container_id: str | None = None
 
     def reads(self, event_type: str) -> bool:
         return event_type in _READ
@@ -198,6 +207,8 @@ class MessagesDecoder(Decoder[Event]):
     def _on_stop_reason(self, source: Delta | WireMessage, usage: Any) -> None:
         if isinstance(usage, dict):  # This comes first, because a reply that fails is billed too.
             report_usage(usage, self.tally)
+        if source.container:
+            self._container_id = text_or_none(member(source.container, "id"))
         if not (reason := source.stop_reason):
             return
         meaning = self.reason_for(reason)
@@ -225,6 +236,8 @@ class MessagesDecoder(Decoder[Event]):
             state = {k: v for k, v in raw.items() if v and k not in ("type", "id", "name", "input")}
             opaque = Opaque(self.issuer, state) if state else None
             return CallSlot(block.label, at_limit and not block.pieces, opaque)
+        if self._container_id and type(block.item) is HostedToolCall:
+            return replace(block.item, container_id=self._container_id)  # It is named last.
         if block.kind not in ("thinking", "redacted_thinking"):
             return block.item
         text = "".join(block.pieces)

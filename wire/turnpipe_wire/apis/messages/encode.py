@@ -1,6 +1,7 @@
 """A request as a Messages body."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from turnpipe_wire.encode.post import JsonObject, merged
 from turnpipe_wire.errors import RequestError
@@ -10,7 +11,7 @@ from turnpipe_wire.servers.models import ModelFacts, model_facts
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item, Message
 from turnpipe_wire.values.request import LLMRequest
-from turnpipe_wire.values.tools import Tool, WebSearch
+from turnpipe_wire.values.tools import NativeTool, WebSearch
 
 from .turns import Turns
 
@@ -35,7 +36,7 @@ def encode(
     if system := _system(request.instructions, history):
         body["system"] = system
     if request.tools:
-        body["tools"] = [_tool(t) for t in request.tools if isinstance(t, Tool | WebSearch)]
+        body["tools"] = [_tool(tool) for tool in request.tools]
         if request.tool_choice or request.parallel_tool_calls is not None:
             body["tool_choice"] = _tool_choice(request, facts)
     preamble = merged(body, request.extra) if request.extra else body
@@ -69,7 +70,9 @@ def _system(instructions: str | None, history: Sequence[Item]) -> list[JsonObjec
     return blocks
 
 
-def _tool(tool: Tool | WebSearch) -> JsonObject:
+def _tool(tool: Any) -> JsonObject:
+    if isinstance(tool, NativeTool):
+        return tool.definition
     if isinstance(tool, WebSearch):
         domains = {"allowed_domains": tool.allowed_domains} if tool.allowed_domains else {}
         return {"type": "web_search_20250305", "name": tool.name, **domains, **tool.options}
@@ -78,7 +81,7 @@ def _tool(tool: Tool | WebSearch) -> JsonObject:
         wire["description"] = tool.description
     if tool.strict:
         wire |= {"input_schema": _strict(tool.parameters, f"tool {tool.name!r}"), "strict": True}
-    return wire
+    return {**wire, **tool.options}
 
 
 def _tool_choice(request: LLMRequest, facts: ModelFacts) -> JsonObject:

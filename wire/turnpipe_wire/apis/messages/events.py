@@ -16,6 +16,7 @@ class Delta(Struct, gc=False):
     citation: Any = None
     stop_reason: str | None = None
     stop_details: Any = None
+    container: Any = None
 
 
 class WireMessage(Struct, gc=False):
@@ -25,6 +26,7 @@ class WireMessage(Struct, gc=False):
     content: list[Raw] | None = None
     stop_reason: str | None = None
     stop_details: Any = None
+    container: Any = None
     usage: Any = None
     error: Any = None
 

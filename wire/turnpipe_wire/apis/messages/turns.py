@@ -50,6 +50,7 @@ class Turns:
         messages = self._messages
         blocks: list[Any] = []
         new: list[Any]
+        toolsets: dict[str, str] = {}  # A result names the toolset that its call named.
         role = None
         item: Any
         for item in history:
@@ -66,11 +67,15 @@ class Turns:
                     new = self._message_blocks(item)
             elif kind is ToolResult:
                 new = [_result(item)]
+                if toolsets and item.call_id in toolsets:
+                    new[0]["toolset_name"] = toolsets[item.call_id]
             elif kind is ToolCall or kind is CustomToolCall:
                 arguments = item.arguments
                 new = [{"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}]
                 if item.opaque and self._target.issued(item.opaque):
                     new[0] |= item.opaque.data
+                    if "toolset_name" in new[0]:
+                        toolsets[item.id] = new[0]["toolset_name"]
             else:
                 new = self._own_blocks(item)
             if not new:

@@ -16,7 +16,7 @@ from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
 from turnpipe_wire.values.items import Opaque, OpaqueItem, Reasoning
 
-from . import items
+from . import items, native
 from .events import DELTAS, Event, PlainEvent, Response
 from .items import CALLS, HOSTED
 from .slots import Slot, Slots
@@ -110,6 +110,10 @@ class ResponsesDecoder(Decoder[Event]):
                 state = items.picked(item, "id", "namespace", "caller")
                 opaque = Opaque(self.issuer, state, bound_to) if state or bound_to else None
                 output.append(CallSlot(slot.label, item.get("status") == "incomplete", opaque))
+            elif slot.is_native_call:
+                unfinished = ("incomplete", "in_progress" if self._reason == "length" else "")
+                opaque = Opaque(self.issuer, item, bound_to)
+                output.append(CallSlot(slot.label, item.get("status") in unfinished, opaque))
             elif (work := slot.hosted) and work.opaque:
                 output.append(replace(work, opaque=replace(work.opaque, bound_to=bound_to)))
             elif slot.done:
@@ -186,6 +190,8 @@ class ResponsesDecoder(Decoder[Event]):
                 self.events.append(CallFragment(slot.label, "", *named, restates=True))
             self._restate(slot, _arguments(item))
             item = slot.item
+        elif native.awaits_client(item):
+            self._on_native_call(slot, item)
         elif slot.kind in HOSTED:
             slot.hosted = items.hosted(item, self.issuer)
             self.events.append(slot.hosted)
@@ -194,6 +200,13 @@ class ResponsesDecoder(Decoder[Event]):
                 self.tally.bill(web_searches=self._searches)
             item = items.picked(item, "type", "id", "call_id")  # It may be megabytes of base64.
         slot.item, slot.done = item, True
+
+    def _on_native_call(self, slot: Slot, item: Raw) -> None:
+        """It is emitted only once it is whole, as its id can change until then."""
+        call_id, name, arguments = native.as_call(item)
+        text = self.arguments_text(arguments)
+        self.events.append(CallFragment(slot.label, text, call_id, name, opens=True))
+        slot.is_native_call = True
 
     def _complete(self, slot: Slot, item: Raw) -> None:
         if slot.parts:  # The parts' own done events stand in for what the item lacks.
@@ -260,7 +273,7 @@ class ResponsesDecoder(Decoder[Event]):
         in_order = []
         for position, item in enumerate(final_items):
             slot = (matches and matches[position]) or self._open(item["type"], None, item)
-            if not slot.done or not (slot.pieces or slot.hosted):
+            if not slot.done or not (slot.pieces or slot.hosted or slot.is_native_call):
                 # What the done event had, such as encrypted state, stands.
                 self._close(slot, item | items.picked(slot.item, *slot.item) if slot.done else item)
             elif slot.kind == "reasoning" and not slot.item.get("encrypted_content"):
@@ -275,6 +288,12 @@ class ResponsesDecoder(Decoder[Event]):
                 self._restate(slot, _arguments(slot.item))
             elif slot.parts and not slot.done:
                 self._complete(slot, {})
+            elif not slot.done and native.awaits_client(slot.item):
+                self._close(slot, slot.item | {"status": "incomplete"})
+        for slot in slots.ordered[-1:]:
+            is_known = slot.kind in CALLS or slot.kind in HOSTED or slot.is_native_call
+            if slot.done and not is_known and native.looks_unanswered(slot.item):
+                self._on_native_call(slot, slot.item)
 
 
 def _typed(item: Raw | None) -> Raw:

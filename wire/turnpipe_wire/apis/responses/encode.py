@@ -15,7 +15,7 @@ from turnpipe_wire.schema.strict import strict_if_possible
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
-from turnpipe_wire.values.tools import AnyTool, CustomTool, Tool, WebSearch
+from turnpipe_wire.values.tools import AnyTool, CustomTool, NativeTool, Tool, WebSearch
 
 from .turns import input_items
 
@@ -29,6 +29,9 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Json
     body["input"] = input_items(history, target)
     body["store"] = False
     body["include"] = ("reasoning.encrypted_content",)
+    if request.logprobs is not None:
+        body["include"] += ("message.output_text.logprobs",)
+        body["top_logprobs"] = request.logprobs
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools]
         if request.tool_choice:
@@ -54,6 +57,8 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Json
 
 def _tool(tool: AnyTool) -> JsonObject:
     wire: JsonObject
+    if isinstance(tool, NativeTool):
+        return tool.definition
     if isinstance(tool, Tool):
         schema, strict = (
             strict_if_possible(tool.parameters, STRICT) if tool.strict else (tool.parameters, False)
@@ -72,7 +77,7 @@ def _tool(tool: AnyTool) -> JsonObject:
         return {"type": tool.name, **{k: v for k, v in settings.items() if v}, **tool.options}
     if tool.description:
         wire["description"] = tool.description
-    return wire
+    return wire | tool.options if isinstance(tool, Tool) and tool.options else wire
 
 
 def _tool_choice(choice: str, tools: Sequence[AnyTool]) -> str | JsonObject:
@@ -83,4 +88,6 @@ def _tool_choice(choice: str, tools: Sequence[AnyTool]) -> str | JsonObject:
         return {"type": "function" if isinstance(tool, Tool) else "custom", "name": choice}
     if isinstance(tool, WebSearch):  # The API's list of hosted choices lacks web_search.
         return {"type": "allowed_tools", "mode": "required", "tools": [{"type": choice}]}
+    if isinstance(tool, NativeTool):
+        return {k: v for k, v in tool.definition.items() if k in ("type", "server_label", "name")}
     return {"type": choice}

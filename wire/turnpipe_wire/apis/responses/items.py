@@ -17,6 +17,11 @@ HOSTED = (
     "code_interpreter_call",
     "mcp_call",
     "x_search_call",
+    "mcp_list_tools",
+    "shell_call",
+    "shell_call_output",
+    "tool_search_call",
+    "tool_search_output",
 )
 _TEXT = ("output_text", "text", None)
 _THOUGHT = ("reasoning_text", "summary_text", *_TEXT)
@@ -72,6 +77,9 @@ def hosted(item: Raw, issuer: str) -> HostedToolCall:
         input=next(iter(picked(item, *inputs).values()), None),
         image=image,
         opaque=Opaque(issuer, item),
+        container_id=text_or_none(
+            item.get("container_id") or member(item.get("environment"), "container_id")
+        ),
     )
 
 

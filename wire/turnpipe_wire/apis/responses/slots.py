@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from turnpipe_wire.decode.decoder import Raw
 from turnpipe_wire.errors.limits import MAX_ITEMS, over_limit
 from turnpipe_wire.values.items import HostedToolCall
+from turnpipe_wire.values.response import TokenLogprob
 
 from .items import CALLS
 
@@ -25,6 +26,8 @@ class Slot(Struct, eq=False):
     channel: str | None = None  # The type of the events that its reasoning comes in.
     parts: dict[str, dict[str, Raw]] = field(default_factory=dict)  # Finished ones, by field.
     hosted: HostedToolCall | None = None
+    is_native_call: bool = False
+    logprobs: list[TokenLogprob] = field(default_factory=list)
 
     def is_named(self, name: str | None) -> bool:
         """False only when both have a name, and they differ."""

@@ -29,11 +29,15 @@ from turnpipe_wire.values.items import (
 )
 from turnpipe_wire.values.media import Image
 
+from . import native
+
 
 def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
     """Reasoning goes back only with what followed it, and item ids only with their reasoning."""
     wire: list[JsonObject] = []
     custom_calls = set()
+    answers: dict[str, JsonObject] = {}  # These answer calls of the provider's own tools.
+    results: dict[str, ToolResult] | None = None
     reasoning: list[JsonObject] = []  # Waits for an item to follow it.
     reasoning_id = None
     item: Any
@@ -43,6 +47,8 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             if kind is Message:
                 content = item.content if type(item.content) is str else _content(item.content)
                 wire.append({"type": "message", "role": item.role, "content": content})
+            elif answers and item.call_id in answers:
+                wire.append(answers[item.call_id])
             else:
                 wire.append(_result(item, item.call_id in custom_calls))
             if reasoning_id or reasoning:
@@ -55,9 +61,17 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
                 reasoning_id = own.data.get("id")
             continue
         intact = own is not None and own.bound_to in (None, reasoning_id)
+        entry: JsonObject | None = None
+        if kind is ToolCall and own and "type" in own.data:
+            results = results or {r.call_id: r for r in history if type(r) is ToolResult}
+            if answer := native.answer(own.data, results[item.id]):
+                entry, answers[item.id] = native.replayed(own.data, item.id, intact), answer
+            else:  # As a function's call it takes any result, such as an error with no screenshot.
+                intact = False
+            own = None
         if kind is ToolCall:
             arguments = to_json(item.arguments).decode()
-            entry: JsonObject | None = {
+            entry = entry or {
                 "type": "function_call",
                 "call_id": item.id,
                 "name": item.name,
@@ -122,7 +136,7 @@ def _provider_item(
     if own is None:
         return None
     # Without its reasoning an item must lose its id, which only these can do.
-    if not intact and (isinstance(item, HostedToolCall) or not _stands_without_id(own.data)):
+    if not (intact or _stands_without_id(own.data)):
         return None
     entry = {"type": own.data.get("type")}
     if isinstance(item, HostedToolCall) and item.image:
