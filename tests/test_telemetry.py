@@ -136,3 +136,13 @@ asyncio.run(FakeLLM(["Hi"]).invoke("Hi"))
 print(len(asked))
 """
     assert run_program(program).split() == ["0", "1"]
+
+
+async def test_the_gaps_of_a_long_stream_are_sampled(monkeypatch):
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader], shutdown_on_exit=False)
+    monkeypatch.setattr(metrics, "get_meter_provider", lambda: provider)
+    await events_of(FakeLLM([Reply(["a"] * 321)]))
+    found = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    [gaps] = [metric for metric in found if metric.name.endswith("time_per_output_chunk")]
+    assert gaps.data.data_points[0].count == 32 + 9

@@ -66,15 +66,14 @@ class Send(Struct, eq=False):
         return self.chain.info
 
     def __call__(self, request: LLMRequest) -> "Flow":
-        opened: list[Flow] = []
         chain, depth = self.chain, self._depth
         rest = Send(
-            self.streaming, chain, self.ledger, self.on_attempt, self.exchanges, depth + 1, opened
+            self.streaming, chain, self.ledger, self.on_attempt, self.exchanges, depth + 1, []
         )
-        events = chain.stages[depth](request, rest)
-        # A stage that had nothing to do has returned the flow below it, which needs no wrapper.
-        is_passed_on = type(events) is Flow and len(opened) == 1 and events is opened[0]
-        flow = opened[0] if is_passed_on else Flow(events.__aiter__(), opened)
+        flow = chain.stages[depth](request, rest)
+        # A stage with nothing to do has returned the flow below it, which needs no wrapper.
+        if type(flow) is not Flow:
+            flow = Flow(flow.__aiter__(), rest._opened)
         self._opened.append(flow)
         return flow
 

@@ -33,6 +33,7 @@ class Exchange(Struct, eq=False):
 
     client: WireClient
     requested_model: str
+    request_size: int
     secrets: Secrets
     account: int
     reader: ReplyReader

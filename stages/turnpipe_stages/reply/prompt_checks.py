@@ -12,9 +12,10 @@ from turnpipe_wire.values.request import LLMRequest
 
 # The bound has to pass the server's count by this factor and these tokens, to allow for its errors.
 _MARGIN = 1.05
-_SLACK = 200
+_SLACK = 100
 # Windows are set in multiples of this, so a prompt of just such a size may have been cut to fit.
 _WINDOW_STEP = 512
+_LEAST_CUT_SIZE = 512  # A request of fewer bytes fits any window.
 _CODE = "context_length_exceeded"
 
 
@@ -30,6 +31,8 @@ def refuse_oversized_prompt(request: LLMRequest, client: WireClient, window: int
 
 
 def may_cut_prompts(exchange: Exchange) -> bool:
+    if exchange.request_size < _LEAST_CUT_SIZE:
+        return False
     policy = exchange.server.long_prompts
     return policy == "cut" or (policy == "unknown" and exchange.client.greeting.is_unknown)
 

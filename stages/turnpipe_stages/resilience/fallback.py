@@ -5,7 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 
 from turnpipe_stages.chain import HasChain, Send
-from turnpipe_wire.errors import ConfigError, ProviderError, RequestError, is_transient
+from turnpipe_wire.errors import (
+    ConfigError,
+    ProviderError,
+    RequestError,
+    RetryableProviderError,
+    TruncatedStreamError,
+    is_transient,
+)
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
@@ -28,7 +35,9 @@ async def _ask(backup: Send, request: LLMRequest) -> AsyncGenerator[Event, None]
 
 
 def _unavailable(error: ProviderError) -> bool:
-    return is_transient(error) or error.quota_exhausted
+    # A server that says not to send the request to it again says nothing of another.
+    is_outage = isinstance(error, RetryableProviderError | TruncatedStreamError)
+    return is_outage or is_transient(error) or error.quota_exhausted
 
 
 class Fallback:

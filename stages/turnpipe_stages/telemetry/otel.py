@@ -18,6 +18,9 @@ from turnpipe_wire.values.response import LLMResponse
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4.0**power for power in range(14)]
+# Recording a point costs five times as much as reading a delta. So after this many of a stream's
+# gaps between deltas, only one in this many is recorded.
+_SAMPLING = 32
 
 
 class Instruments:
@@ -56,7 +59,7 @@ async def observed_chat(request: LLMRequest, send: Send, otel: Instruments) -> A
         attributes=labels | _request_attributes(request, send),
     )
     start = perf_counter()
-    last_chunk = None
+    last_chunk, gaps = None, 0
     timing = send.ledger.as_stream
     done = None
     try:
@@ -67,7 +70,7 @@ async def observed_chat(request: LLMRequest, send: Send, otel: Instruments) -> A
                     span.set_attribute("gen_ai.response.time_to_first_chunk", now - start)
                     otel.first_chunk.record(now - start, labels)
                     timing = otel.measuring
-                else:
+                elif (gaps := gaps + 1) <= _SAMPLING or gaps % _SAMPLING == 0:
                     otel.per_chunk.record(now - last_chunk, labels)
                 last_chunk = now
             if type(event) is Done:

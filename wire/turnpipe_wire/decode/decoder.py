@@ -41,10 +41,11 @@ State: TypeAlias = Literal["reading", "awaiting_usage", "complete", "cut_short",
 
 OPEN: frozenset[State] = frozenset({"reading", "awaiting_usage"})
 
-_ERROR_LINE = len(b"event: error")
+_ERROR_LINES = (b"event: error", b"event:error")
 _LENIENT_WEIGHT = 8
 _EVENT_WEIGHT = 8  # Any event costs about as much time as this many values.
-_ENVELOPE_VALUES = 16  # About this many values of an event only say what it is, and are not kept.
+_ENVELOPE_VALUES = 24  # About this many values of an event only say what it is, and are not kept.
+_BYTES_IN_A_VALUE = 48  # A long string that is kept counts as one value for each this many bytes.
 # A server whose deltas have a field of its own never suits `delta_parser`. After this many misses
 # in a row, it is no longer tried.
 _MAX_MISSES = 32
@@ -67,7 +68,7 @@ class Decoder(ABC, Generic[EventT]):
     """Turns one reply into wire events. A subclass appends them to `events`."""
 
     event_parser: ClassVar[msgspec.json.Decoder[Any]]
-    delta_parser: ClassVar[msgspec.json.Decoder[Any] | None] = None
+    delta_parser: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(None)
     terminal_signal: ClassVar[str]
     input_excludes_cache: ClassVar[bool] = False
 
@@ -100,7 +101,7 @@ class Decoder(ABC, Generic[EventT]):
 
     def on_plain_delta(self, delta: Any) -> bool | None:
         """Take an event that `delta_parser` has read. Return true for progress with no event."""
-        raise NotImplementedError
+        return None
 
     def reads(self, event_type: str) -> bool:
         """Whether events of this type matter, so that a broken one must fail the reply."""
@@ -119,12 +120,11 @@ class Decoder(ABC, Generic[EventT]):
 
     def feed(self, frames: list[tuple[bytes, bytes]]) -> bool:
         """Take events as `SSESplitter` gives them. Return whether any of them shows progress."""
-        progressed, delta_parser = False, self.delta_parser
+        progressed = False
         for name_line, data in frames:
-            is_error = 0 < len(name_line) <= _ERROR_LINE and name_line.endswith(b"error")
-            if delta_parser and self._misses < _MAX_MISSES and not is_error:
+            if self._misses < _MAX_MISSES and name_line not in _ERROR_LINES:
                 try:
-                    delta = delta_parser.decode(data)
+                    delta = self.delta_parser.decode(data)
                 except (ValueError, RecursionError):
                     self._misses += 1
                 else:
@@ -132,7 +132,7 @@ class Decoder(ABC, Generic[EventT]):
                     if self.on_plain_delta(delta):
                         progressed = True
                     continue
-            progressed |= self._on_frame(name_line, data, is_error)
+            progressed |= self._on_frame(name_line, data)
             if self.state not in OPEN:
                 break
         return progressed or bool(self.events)
@@ -155,7 +155,8 @@ class Decoder(ABC, Generic[EventT]):
 
     def count_as_kept(self, data: bytes) -> None:
         """Note an event whose objects stay in memory until the reply ends."""
-        self._kept_values += max(4, count_values(data) - _ENVELOPE_VALUES)
+        values = count_values(data) + len(data) // _BYTES_IN_A_VALUE
+        self._kept_values += max(4, values - _ENVELOPE_VALUES)
         if self._kept_values > MAX_KEPT_VALUES:
             raise over_limit(f"{MAX_KEPT_VALUES:,} JSON values in its output")
 
@@ -189,8 +190,8 @@ class Decoder(ABC, Generic[EventT]):
         if self._values > MAX_VALUES:
             raise over_limit(f"{MAX_VALUES:,} JSON values")
 
-    def _on_frame(self, name_line: bytes, data: bytes, is_error: bool) -> bool:
-        if is_error:
+    def _on_frame(self, name_line: bytes, data: bytes) -> bool:
+        if name_line in _ERROR_LINES:
             raise error_in_reply(data.strip())
         self._count(data, 1)
         try:

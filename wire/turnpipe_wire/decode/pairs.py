@@ -22,7 +22,7 @@ class PairJoiner:
         for event in events:
             if not isinstance(event, TextDelta | ReasoningDelta | CallFragment):
                 joined.append(replace_surrogates(event))
-            elif not self._held and event.text.isascii() and type(event) is not CallFragment:
+            elif not self._held and event.text.isascii() and not _has_labels(event):
                 joined.append(event)
             elif (text := self._text_of(event)) or isinstance(event, CallFragment):
                 joined.append(replace_surrogates(replace(event, text=text)))
@@ -39,3 +39,7 @@ class PairJoiner:
                 CallFragment(label, half) if isinstance(event, CallFragment) else type(event)(half)
             )
         return text
+
+
+def _has_labels(event: object) -> bool:
+    return type(event) is CallFragment and bool(event.id or event.name or event.opaque)

@@ -13,7 +13,14 @@ from msgspec.structs import replace
 
 from turnpipe_wire.errors import ProviderError, TruncatedStreamError
 from turnpipe_wire.errors.classify import malformed, readable
-from turnpipe_wire.errors.limits import MAX_DOCUMENT, MAX_REPLY, MAX_TEXT, MIB, over_limit
+from turnpipe_wire.errors.limits import (
+    MAX_DOCUMENT,
+    MAX_EVENTS,
+    MAX_REPLY,
+    MAX_TEXT,
+    MIB,
+    over_limit,
+)
 from turnpipe_wire.jsonio import is_unclosed
 from turnpipe_wire.values.items import Message, OutputItem, Reasoning
 
@@ -32,7 +39,7 @@ class ReplyReader:
         self.decoder = decoder
         self._decode = self._decode_with_raw_events if raw_events else decoder.feed
         self._raw_events = raw_events
-        self._size = self._text_size = 0
+        self._size = self._text_size = self._event_count = 0
         self._head: bytes | None = b""  # This is None once an event has come.
         self._splitter: SSESplitter | None = None
         self._json: list[bytes] = []
@@ -51,7 +58,9 @@ class ReplyReader:
                 progressed = self._decode(self._splitter.feed(chunk))
             else:
                 progressed = self._feed_start(chunk)
-            if self._size > _LARGE:
+            # One server event can hold many deltas.
+            self._event_count += len(self.decoder.events)
+            if self._size > _LARGE or self._event_count > MAX_EVENTS:
                 self._check_sizes()
         except NotJSONError as error:
             self._fail(malformed(f"an event is not JSON ({error})"))
@@ -123,6 +132,8 @@ class ReplyReader:
         self._text_size += sum([len(text) * (1 if text.isascii() else 4) for text in texts])
         if _LARGE + self._text_size > MAX_TEXT:
             raise over_limit(f"{MAX_TEXT // MIB} MiB of text")
+        if self._event_count > MAX_EVENTS:
+            raise over_limit(f"{MAX_EVENTS:,} events")
         if self._json and self._size > MAX_DOCUMENT:
             raise over_limit(f"{MAX_DOCUMENT // MIB} MiB for a plain reply")
         if self._size > MAX_REPLY:

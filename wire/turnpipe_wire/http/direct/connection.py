@@ -24,7 +24,8 @@ from turnpipe_wire.http.messages import KEEP_ALIVE, read_headers
 
 from .tls import TlsSession
 
-_MAX_JOINED = 128 * 1024  # A body up to this size is copied, to go out in one write.
+# A body goes out a piece at a time, so that no second copy of a large one is made.
+_TLS_PIECE, _PLAIN_PIECE = 64 * 1024, 512 * 1024
 _MAX_FRAMING = 256 * 1024  # This bounds headers, trailers and interim replies in a row.
 
 _Phase: TypeAlias = Literal["idle", "awaiting_head", "in_body"]
@@ -41,6 +42,7 @@ class Connection(ABC):
         self._tls: TlsSession | None = None
         self._chunks: list[bytes] = []
         self._fields: dict[bytes, bytes] = {}
+        self._upload: memoryview | None = None  # The part of the body that is not yet written.
         self._framing = 0
         self._error: OSError | None = None
         self._wake_pending = False
@@ -61,6 +63,10 @@ class Connection(ABC):
 
     @abstractmethod
     def _write(self, data: bytes | memoryview) -> None: ...
+
+    @abstractmethod
+    def _has_room(self) -> bool:
+        """Whether to write more now. If not, the subclass calls `_continue_upload` later."""
 
     @abstractmethod
     def _is_behind(self) -> bool:
@@ -90,14 +96,22 @@ class Connection(ABC):
     def send(self, head: bytes, body: bytes, deadline: float) -> Awaitable[bytes]:
         """Send a request. Once the result is awaited, `status` and `headers` are set."""
         self._begin(asked=True)
-        for data in (head + body,) if len(body) < _MAX_JOINED else (head, memoryview(body)):
-            self._write(self._tls.encrypt(data) if self._tls else data)
+        first = head + body[:_TLS_PIECE]
+        self._write(self._tls.encrypt(first) if self._tls else first)
+        if len(body) > _TLS_PIECE:
+            self._upload = memoryview(body)[_TLS_PIECE:]
+            self._continue_upload()
         return self.read(deadline)
 
     def release(self) -> bool:
         """End the exchange. True if the connection can take another."""
         self._phase = "idle"
-        if self._error or self._parsing != "complete_and_reusable" or self._is_behind():
+        if (
+            self._error
+            or self._parsing != "complete_and_reusable"
+            or self._upload
+            or self._is_behind()
+        ):
             self.close()
             return False
         self._chunks.clear()
@@ -118,6 +132,12 @@ class Connection(ABC):
         self._wake_pending = False
         self.status = self._framing = 0
         self._chunks.clear()
+
+    def _continue_upload(self) -> None:
+        size = _TLS_PIECE if self._tls else _PLAIN_PIECE
+        while self._upload and self._has_room():
+            piece, self._upload = self._upload[:size], self._upload[size:] or None
+            self._write(self._tls.encrypt(piece) if self._tls else piece)
 
     def _take(self) -> bytes:
         self._wake_pending = self._parsing != "reply" and self._phase != "idle"
@@ -160,7 +180,7 @@ class Connection(ABC):
         self._fail(ConnectionError(str(cause or "the server closed the connection")))
 
     def _fail(self, error: OSError) -> None:
-        self._error = self._error or error
+        self._error, self._upload = self._error or error, None
         self._abort()
 
     # httptools calls the methods below.

@@ -67,6 +67,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = self._deadline = 0.0
         self._unread = 0
+        self._is_writing_paused = False
 
     def read(self, deadline: float) -> Awaitable[bytes]:
         if self._unread:
@@ -92,6 +93,9 @@ class _Connection(Connection, asyncio.BufferedProtocol):
 
     def _write(self, data: bytes | memoryview) -> None:
         self._transport.write(data)
+
+    def _has_room(self) -> bool:
+        return not (self._is_writing_paused or self._transport.is_closing())
 
     def _is_behind(self) -> bool:
         return self._unread > _HIGH_WATER or self._transport.get_write_buffer_size() > 0
@@ -126,6 +130,14 @@ class _Connection(Connection, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+
+    def pause_writing(self) -> None:
+        self._is_writing_paused = True
+
+    def resume_writing(self) -> None:
+        self._is_writing_paused = False
+        # asyncio calls this in the middle of its own write, where a failed one would upset it.
+        self._loop.call_soon(self._continue_upload)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer

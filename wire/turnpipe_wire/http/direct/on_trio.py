@@ -74,8 +74,10 @@ class _Connection(Connection):
             sent = await self.socket.send(self._unsent[0])
         except (OSError, trio.ClosedResourceError):  # The server's reason may yet be read.
             self._unsent.clear()
+            self._upload = None
         else:
             self._unsent[:1] = [rest] if (rest := self._unsent[0][sent:]) else []
+            self._continue_upload()
 
     async def _send_all(self) -> None:
         while self._unsent:
@@ -83,6 +85,9 @@ class _Connection(Connection):
 
     def _write(self, data: bytes | memoryview) -> None:
         self._unsent.append(memoryview(data))
+
+    def _has_room(self) -> bool:
+        return not self._unsent
 
     def _is_behind(self) -> bool:
         return bool(self._unsent)
