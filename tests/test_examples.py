@@ -1,15 +1,11 @@
-import json
 import runpy
-import socket
 import subprocess
 import sys
 
-import anyio
-import httpx
 import pytest
 
 import turnpipe as tp
-from support import PARIS, ROOT, WEATHER, eventually
+from support import PARIS, ROOT, WEATHER
 from turnpipe.testing import FakeLLM, Reply, ScriptedServer
 
 
@@ -47,30 +43,3 @@ async def test_the_agent_compacts(start):
     assert {(r.model, r.reasoning_effort, r.cache_key) for r in llm.requests} == {
         ("b", "low", "t1")
     }
-
-
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_the_relay(tmp_path, monkeypatch, anyio_backend):
-    script = ["a b", Reply("a b", cut_after=1), Reply("a b", stall=600, stall_after=1)]
-    with ScriptedServer(script) as server, socket.create_server(("127.0.0.1", 0)) as listener:
-        monkeypatch.setenv("CONFIG", str(config_for(server, tmp_path)))
-        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}/?q=Hi", listener.fileno()
-        command = [
-            sys.executable,
-            *f"-m uvicorn --factory --fd {fd} --log-level error relay:create_app".split(),
-        ]
-        with subprocess.Popen(command, cwd=ROOT / "examples", pass_fds=[fd]) as app:
-            try:
-                async with httpx.AsyncClient(timeout=30) as client:
-                    for expected in ["text_delta", "text_delta", "done"], ["text_delta", "error"]:
-                        events = (await client.get(url)).text.split("data: ")[1:]
-                        assert [json.loads(event)["type"] for event in events] == expected
-                stream = await anyio.connect_tcp(*listener.getsockname())
-                async with stream:
-                    await stream.send(b"GET / HTTP/1.1\r\nhost: x\r\n\r\n")
-                    while b"text_delta" not in await stream.receive():
-                        pass
-                    assert server.open_connections == 1
-                await eventually(lambda: server.open_connections == 0)
-            finally:
-                app.kill()

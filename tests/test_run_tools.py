@@ -54,7 +54,7 @@ async def test_a_whole_conversation_is_one_stream(api):
     assert llm.requests[0].tools == (tp.Tool.from_function(get_weather),)
 
 
-async def test_sync_and_async_calls_run_at_once():
+async def test_parallel_sync_and_async_calls_run_at_once():
     barrier = threading.Barrier(3, timeout=10)
 
     def one():
@@ -64,7 +64,9 @@ async def test_sync_and_async_calls_run_at_once():
         await anyio.to_thread.run_sync(barrier.wait)
 
     calls = [tp.ToolCall(f"c{n}", name, {}) for n, name in enumerate(["one", "two", "one"])]
-    outcome = await tp.run_tools(FakeLLM([Reply(calls=calls), "Done."]), "Hi", [one, two])
+    outcome = await tp.run_tools(
+        FakeLLM([Reply(calls=calls), "Done."]), "Hi", [one, two], parallel=True
+    )
     assert outcome.history.input[4:7] == tuple(tp.ToolResult(call.id, "null") for call in calls)
 
 
@@ -140,7 +142,8 @@ async def test_a_cancelled_run_keeps_the_results_that_came():
         return city
 
     with anyio.CancelScope() as scope:
-        await (run := tp.run_tools(FakeLLM([Reply(calls=[PARIS, ROME])]), "Hi", [get_weather]))
+        llm = FakeLLM([Reply(calls=[PARIS, ROME])])
+        await (run := tp.run_tools(llm, "Hi", [get_weather], parallel=True))
     assert run.history.close_calls("Stopped.").input[3:] == (
         tp.ToolResult("call_b", "Rome"),
         tp.ToolResult("call_a", "Stopped.", is_error=True),

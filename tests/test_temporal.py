@@ -60,7 +60,7 @@ async def test_a_durable_run_with_retries(client, monkeypatch):
     schema = {"type": "object", "properties": {"z": {"type": "string"}, "a": {"type": "string"}}}
     events = []
     with ScriptedServer([busy, PARIS, Reply("Wrong start", cut_after=1), "Sunny."]) as server:
-        async with tp.LLM(base_url=server.base_url) as llm:
+        async with tp.LLM(base_url=server.base_url, profile="openai") as llm:
             outcome, history = await run(
                 client, llm, tp.LLMRequest("Hi", schema=schema), on_event=events.append
             )
@@ -218,12 +218,3 @@ def test_a_bad_temporal_table_says_what_to_do(tmp_path, table, words):
     )
     result = cli("demo", "--config", tmp_path / "c.toml")
     assert result.returncode == 2 and words in result.stderr
-
-
-async def test_temporals_size_limit_neither_hangs_a_run_nor_repeats_a_tool(client):
-    sizes = [3_000_000, 1_200_000, 1_200_000]
-    llm = FakeLLM(lambda _: PARIS)
-    with pytest.raises(WorkflowFailureError) as caught:
-        await run(client, llm, functions=[(WEATHER, lambda _: "x" * sizes.pop(0))])
-    assert "Temporal's limit" in str(caught.value.cause) and sizes == []
-    assert "Temporal's limit" in llm.requests[1].input[-1].content

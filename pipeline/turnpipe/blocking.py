@@ -1,10 +1,11 @@
 """A blocking interface, for scripts and notebooks. The async one runs in a thread of its own."""
 
 import atexit
+import inspect
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar, Unpack
@@ -22,9 +23,9 @@ from turnpipe_wire.values.response import LLMResponse
 from .config.options import ViewOptions
 from .llm import LLM
 from .stream import EventStream, partial_response
-from .tools.loop import RunDone
+from .tools.loop import BeforeTurn, RunDone
 from .tools.run import run_tools
-from .tools.toolbox import ToolFunction
+from .tools.toolbox import ToolFunction, ToolStage, in_thread
 
 T = TypeVar("T")
 
@@ -68,6 +69,18 @@ def _wait_for(start: Callable[[], Awaitable[T]]) -> T:
         future.cancel()  # After Ctrl-C, the call must not go on.
 
 
+def _off_the_loop(function: Any) -> Any:
+    """A sync hook must not block the one event loop, which every thread's calls need."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        return function
+
+    async def hook(*arguments: Any) -> Any:
+        value = await in_thread(function, *arguments)
+        return await value if inspect.isawaitable(value) else value
+
+    return hook
+
+
 class BlockingLLM:
     """An `LLM` for code that is not async. It works in a notebook, and from several threads."""
 
@@ -85,10 +98,39 @@ class BlockingLLM:
         return _wait_for(lambda: self.llm.invoke(request))
 
     def run_tools(
-        self, request: LLMRequest | str, functions: Iterable[ToolFunction], *, max_turns: int = 20
+        self,
+        request: LLMRequest | str,
+        functions: Iterable[ToolFunction],
+        *,
+        max_turns: int = 20,
+        tool_stages: Iterable[ToolStage] = (),
+        resume: bool = False,
+        before_turn: BeforeTurn | None = None,
+        parallel: bool | Collection[str] = False,
+        tool_timeout: float | None = None,
     ) -> RunDone:
-        """Let the model call *functions* until it answers, as `run_tools` does."""
-        return _wait_for(lambda: run_tools(self.llm, request, functions, max_turns=max_turns))
+        """Let the model call *functions* until it answers, as `run_tools` does.
+
+        A sync stage or *before_turn* runs in a thread, so it may wait for input or call a model.
+        """
+        if isinstance(tool_stages, Iterable):
+            tool_stages = [_off_the_loop(stage) for stage in tool_stages]
+        run = run_tools(
+            self.llm,
+            request,
+            functions,
+            max_turns=max_turns,
+            tool_stages=tool_stages,
+            resume=resume,
+            before_turn=_off_the_loop(before_turn),
+            parallel=parallel,
+            tool_timeout=tool_timeout,
+        )
+        try:
+            return _wait_for(lambda: run)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt).update(history=run.history, usage=run.usage)
+            raise
 
     def stream(self, request: LLMRequest | str) -> "BlockingStream":
         """Use with `with`, which sends the request and waits for the first event."""

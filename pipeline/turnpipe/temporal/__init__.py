@@ -9,7 +9,9 @@ except ImportError:
 
 from ..public_names import publish
 from .activities import Activities
+from .approvals import approve, deny, open_calls
 from .cluster import RUNNER, connect, create_worker, run_workflow_once
+from .conversations import RunState, run_state
 from .converter import DATA_CONVERTER
 from .workflows import DEFAULT_RETRY, ToolWorkflow, call_model, run_tools
 
@@ -18,10 +20,15 @@ __all__ = [
     "DEFAULT_RETRY",
     "RUNNER",
     "Activities",
+    "RunState",
     "ToolWorkflow",
+    "approve",
     "call_model",
     "connect",
     "create_worker",
+    "deny",
+    "open_calls",
+    "run_state",
     "run_tools",
     "run_workflow_once",
 ]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
@@ -22,10 +23,11 @@ from ..config.file import read_toml
 from ..config.options import converted, refuse_unknown_keys
 from ..llm import LLM
 from ..tools.loop import RunDone
-from ..tools.toolbox import ToolFunction
+from ..tools.toolbox import ToolFunction, ToolStage
 from .activities import Activities, OnEvent
+from .conversations import run_state
 from .converter import DATA_CONVERTER
-from .workflows import ToolWorkflow
+from .workflows import HISTORY_LEFT_OUT, ToolWorkflow
 
 # Temporal's sandbox would import these again for each run, and make classes of its own.
 RUNNER = SandboxedWorkflowRunner(
@@ -73,6 +75,7 @@ def create_worker(
     workflows: Sequence[type] = (),
     activities: Sequence[Any] = (),
     on_event: OnEvent | None = None,
+    tool_stages: Iterable[ToolStage] = (),
     **worker_options: Any,
 ) -> Worker:
     """A worker for `ToolWorkflow` and your own. The client needs `DATA_CONVERTER`."""
@@ -81,7 +84,10 @@ def create_worker(
         client,
         task_queue=task_queue,
         workflows=[ToolWorkflow, *workflows],
-        activities=[*Activities(llm, functions, on_event).all, *activities],
+        activities=[
+            *Activities(llm, functions, on_event, tool_stages=tool_stages).all,
+            *activities,
+        ],
         **worker_options,
     )
 
@@ -99,15 +105,21 @@ async def run_workflow_once(
         connect(config) as client,
         create_worker(client, llm, functions, task_queue=name, on_event=on_event),
     ):
+        handle = await client.start_workflow(
+            ToolWorkflow.run, as_request(request), id=name, task_queue=name
+        )
         try:
-            return await client.execute_workflow(
-                ToolWorkflow.run, as_request(request), id=name, task_queue=name
-            )
+            outcome: RunDone = await handle.result()
         except WorkflowFailureError as error:
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
-            raise TurnpipeError(f"the workflow failed: {cause}") from error
+            failure = TurnpipeError(f"the workflow failed: {cause}")
+            failure.history, failure.usage = await run_state(handle)
+            raise failure from error
+        if outcome.history == HISTORY_LEFT_OUT:
+            return replace(outcome, history=(await run_state(handle)).history)
+        return outcome
 
 
 async def _remote(settings: _Settings) -> Client:

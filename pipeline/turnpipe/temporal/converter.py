@@ -4,12 +4,14 @@ import dataclasses
 from typing import Any
 
 import msgspec
+from temporalio import activity
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import (
     CompositePayloadConverter,
     DataConverter,
     DefaultPayloadConverter,
     EncodingPayloadConverter,
+    WorkflowSerializationContext,
 )
 
 import turnpipe
@@ -20,9 +22,19 @@ from turnpipe_wire.values.base import Value
 MAX_PAYLOAD = 2_000_000
 
 
-def check_size(value: object, what: str) -> None:
-    """Past its limit Temporal retries in vain: a tool again and again, or a workflow forever."""
-    if (size := len(encode(value))) > MAX_PAYLOAD:
+async def check_size(value: object, what: str) -> None:
+    """In an activity, refuse a value that Temporal would refuse on every retry.
+
+    The size that counts is the stored one, which a payload codec or external storage changes.
+    """
+    converter = activity.client().data_converter
+    # No sensible codec doubles a payload, so a smaller one is not encoded twice.
+    if converter.external_storage or len(encode(value)) < MAX_PAYLOAD // 2:
+        return
+    info = activity.info()
+    context = WorkflowSerializationContext(info.namespace, info.workflow_id or "")
+    payloads = await converter.with_context(context).encode([value])
+    if (size := sum(payload.ByteSize() for payload in payloads)) > MAX_PAYLOAD:
         raise RequestError(f"{what} is {size:,} bytes, and Temporal's limit is {MAX_PAYLOAD:,}")
 
 

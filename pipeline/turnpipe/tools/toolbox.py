@@ -1,36 +1,62 @@
-"""Runs a model's calls. Whatever goes wrong with one becomes an error result."""
+"""Runs one call through the tool stages. Whatever goes wrong with it becomes an error result."""
 
+import asyncio
 import inspect
 import logging
-import re
-from collections.abc import (
-    AsyncIterator,
-    Callable,
-    ItemsView,
-    Iterable,
-    Iterator,
-    KeysView,
-    ValuesView,
-)
+import threading
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 import msgspec
 
+from turnpipe_stages.chain import Chain
+from turnpipe_stages.output.validate import Validate
+from turnpipe_stages.tasks import Tasks
 from turnpipe_stages.telemetry import active_providers
-from turnpipe_wire.errors import RequestError
-from turnpipe_wire.lenient import replace_surrogates
+from turnpipe_wire.errors import Pause, RequestError
+from turnpipe_wire.jsonio import encode
+from turnpipe_wire.schema.parse import as_schema_means
 from turnpipe_wire.schema.signature import Signature, signature_of
-from turnpipe_wire.values.items import Call, Content, Part, ToolCall, ToolResult
-from turnpipe_wire.values.media import Media
-from turnpipe_wire.values.tools import CustomTool, Tool
+from turnpipe_wire.values.base import Value
+from turnpipe_wire.values.items import Call, ToolCall, ToolResult
+from turnpipe_wire.values.tools import AnyTool, Tool, handler_input
+
+from .results import BLOT, as_result, without_keys
 
 log = logging.getLogger("turnpipe")
 
+T = TypeVar("T")
+
 # A typed function, or a tool with a handler that takes the arguments' dict (or a custom input).
-ToolFunction: TypeAlias = Callable[..., Any] | tuple[Tool | CustomTool, Callable[[Any], Any]]
+ToolFunction: TypeAlias = Callable[..., Any] | tuple[AnyTool, Callable[[Any], Any]]
+RunCall: TypeAlias = Callable[[Call], Awaitable[ToolResult]]
+# It takes a call and `run`, the rest of the stages with the tool at their end.
+ToolStage: TypeAlias = Callable[[Any, RunCall], Awaitable[ToolResult] | ToolResult]
+
+_HOLDS_BLOT = (
+    f"This call was not run, because its arguments hold {BLOT}. That text stands for a secret "
+    "that you cannot see, and writing it would destroy the secret. Leave that part as it is."
+)
+
+
+class Offer(Value, frozen=True):
+    """What the loop needs to know of the tools and the LLM, which may be in another process."""
+
+    tools: tuple[AnyTool, ...]
+    typed_functions: tuple[str, ...] = ()
+    takes_schema_with_tools: bool = True
+    stage_adds_schema: bool = False
+
+
+class CallOutcome(Value, frozen=True):
+    """A call's result. `still_running` says that its thread was left before it had ended."""
+
+    result: ToolResult
+    still_running: bool = False
 
 
 class _BadCallError(Exception):
@@ -38,83 +64,170 @@ class _BadCallError(Exception):
 
 
 class Toolbox:
-    def __init__(self, functions: Iterable[ToolFunction]) -> None:
+    def __init__(
+        self, chain: Chain, functions: Iterable[ToolFunction], stages: Iterable[ToolStage]
+    ) -> None:
         if not isinstance(functions, Iterable):
             raise RequestError("the functions are a list, such as [get_weather]")
-        self.tools: list[Tool | CustomTool] = []
-        self._handlers: dict[str, tuple[Callable[..., Any], Signature | None]] = {}
+        if not isinstance(stages, Iterable) or not all(map(callable, stages := tuple(stages))):
+            raise RequestError("tool_stages is a list of functions that take (call, run)")
+        self.stages = stages
+        self.known_keys = chain.client.credentials.known_keys
+        self._handlers: dict[str, tuple[AnyTool, Callable[..., Any], Signature | None]] = {}
         for function in functions:
             signature = None
-            if isinstance(function, tuple):
-                tool, function = function
-            elif callable(function):
+            if callable(function):
                 signature = signature_of(function)
-                tool = Tool(signature.name, signature.description, signature.schema)
-            else:
-                raise RequestError(f"{function!r} is neither a function nor a (Tool, handler) pair")
-            if tool.name in self._handlers:
-                raise RequestError(f"two functions are named {tool.name!r}")
-            self.tools.append(tool)
-            self._handlers[tool.name] = function, signature
+                function = Tool(signature.name, signature.description, signature.schema), function
+            match function:
+                case (tool, handler) if isinstance(tool, AnyTool) and callable(handler):
+                    if tool.name in self._handlers:
+                        raise RequestError(f"two functions are named {tool.name!r}")
+                    self._handlers[tool.name] = tool, handler, signature
+                case _:
+                    raise RequestError(
+                        f"{function!r} is neither a function nor a (Tool, handler) pair"
+                    )
+        self.offer = Offer(
+            tuple([tool for tool, _, _ in self._handlers.values()]),
+            tuple([name for name, (_, _, signature) in self._handlers.items() if signature]),
+            chain.client.target.profile.schema_with_tools == "works",
+            any(isinstance(stage, Validate) for stage in chain.stages),
+        )
 
-    async def run(self, call: Call) -> ToolResult:
-        try:
-            with _span(call):
-                value = await _called(self._bound(call))
-                if isinstance(value, ToolResult):
-                    return msgspec.structs.replace(value, call_id=call.id)
-                return ToolResult(call.id, _content(value))
-        except _BadCallError as error:
-            return ToolResult(call.id, str(error), is_error=True)
-        except Exception as error:
-            log.info("the tool %r raised", call.name, exc_info=True)
-            return ToolResult(
-                call.id, replace_surrogates(f"{type(error).__name__}: {error}"), is_error=True
-            )
-
-    def _bound(self, call: Call) -> Callable[[], Any]:
-        if call.name not in self._handlers:
+    def bind(self, call: Call) -> Callable[[], Any]:
+        """Return the call's function, with its arguments applied."""
+        name, arguments = (
+            handler_input(call) if type(call) is ToolCall else (call.name, call.arguments)
+        )
+        if name not in self._handlers:
             known = ", ".join(self._handlers)
             raise _BadCallError(f"There is no tool {call.name!r}. The tools are: {known}.")
-        function, signature = self._handlers[call.name]
+        if BLOT.encode() in (as_json := encode(arguments)):
+            raise _BadCallError(_HOLDS_BLOT)
+        tool, function, signature = self._handlers[name]
         if not isinstance(call, ToolCall):
             return partial(function, call.input)
-        if signature is None:  # A copy, as a handler that changed it would change the history.
-            return partial(function, msgspec.to_builtins(call.arguments))
+        arguments = msgspec.json.decode(as_json)  # A copy, so that no tool changes the history.
+        if type(tool) is Tool:
+            arguments = as_schema_means(arguments, tool.parameters)
+        if signature is None:
+            return partial(function, arguments)
         try:
-            return partial(function, **signature.validate(call.arguments))
+            return partial(function, **signature.validate(arguments))
         except ValueError as error:
             raise _BadCallError(f"Invalid arguments for {call.name}: {error}") from None
 
 
-async def _called(bound: Callable[[], Any]) -> Any:
-    """A sync function runs in a thread, so that it blocks neither the loop nor the other calls."""
-    is_async = inspect.iscoroutinefunction(bound)
-    value = bound() if is_async else await anyio.to_thread.run_sync(bound)
-    if inspect.isawaitable(value):
-        value = await value
-    if isinstance(value, AsyncIterator):
-        return [entry async for entry in value]
-    return await anyio.to_thread.run_sync(list, value) if isinstance(value, Iterator) else value
+class CallRun:
+    """One call, on its way through the stages to its tool. It runs as one of *tasks*."""
+
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        tasks: Tasks[Any],
+        timeout: float | None,
+        stages: Iterable[ToolStage],
+    ) -> None:
+        self._toolbox = toolbox
+        self._tasks = tasks
+        self._timeout = timeout
+        self._stages = tuple(stages)
+        self._still_running = False
+        self._nested_pause: Pause | None = None
+
+    async def outcome(self, call: Call) -> CallOutcome:
+        """Raises only a `Pause`, a cancellation of the run, or the user's Ctrl-C."""
+        try:
+            result = await self._run_from(0, call)
+        except (Exception, SystemExit, BaseExceptionGroup) as error:
+            if isinstance(error, Pause) and error is not self._nested_pause:
+                raise
+            result = self._failure(call, error)
+        except asyncio.CancelledError:
+            if self._tasks.cancelled:
+                raise
+            result = ToolResult(call.id, "The tool was cancelled.", is_error=True)
+        except KeyboardInterrupt as error:
+            if threading.current_thread() is threading.main_thread():  # No other gets signals.
+                raise
+            result = self._failure(call, error)
+        return CallOutcome(result, self._still_running)
+
+    async def _run_from(self, depth: int, call: Call) -> ToolResult:
+        if depth == len(self._stages):
+            with _span(call):
+                return self._result(call, await self._run_tool(self._toolbox.bind(call)))
+        value: Any = self._stages[depth](call, partial(self._run_from, depth + 1))
+        if inspect.isawaitable(value):
+            value = await value
+        if value is None:
+            raise TypeError("a tool stage must return a ToolResult, as `await run(call)` does")
+        return self._result(call, value)
+
+    async def _run_tool(self, bound: Callable[[], Any]) -> Any:
+        if self._timeout is None:
+            return await self._value_of(bound)
+        async with Tasks[Any]() as tasks:
+            tasks.start(partial(self._value_of, bound))
+            with anyio.move_on_after(self._timeout):
+                return (await tasks.next_finished()).result()
+        fate = "may still be running" if self._still_running else "was cancelled"
+        raise TimeoutError(f"the tool timed out after {self._timeout:g} s, and {fate}")
+
+    async def _value_of(self, bound: Callable[[], Any]) -> Any:
+        try:
+            value = bound() if inspect.iscoroutinefunction(bound) else await self._in_thread(bound)
+            if inspect.isawaitable(value):
+                value = await value
+            if isinstance(value, AsyncIterator):
+                return [entry async for entry in value]
+            if isinstance(value, Iterator):
+                return await self._in_thread(partial(list, value))
+            return value
+        except Pause as pause:
+            if hasattr(pause, "history"):
+                # It ended a run inside the tool. To resume this run would start that one afresh.
+                self._nested_pause = pause
+            raise
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        try:
+            return await in_thread(function)
+        except anyio.get_cancelled_exc_class():
+            self._still_running = True
+            raise
+
+    def _result(self, call: Call, value: Any) -> ToolResult:
+        return without_keys(as_result(call.id, value), self._toolbox.known_keys())
+
+    def _failure(self, call: Call, error: BaseException) -> ToolResult:
+        if isinstance(error, _BadCallError):
+            text = str(error)
+        elif error is self._nested_pause:
+            text = "Pause: a run inside this tool stopped for an approval that it cannot get."
+        else:
+            text = _described(error)
+            if log.isEnabledFor(logging.INFO):
+                trace = self._result(call, "".join(traceback.format_exception(error))).content
+                log.info("the tool %r raised\n%s", call.name, trace)
+        return msgspec.structs.replace(self._result(call, text), is_error=True)
 
 
-def _content(value: Any) -> Content:
-    parts = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(p, Media) for p in parts) and all(isinstance(p, Part) for p in parts):
-        return parts
-    if isinstance(value, str):
-        return replace_surrogates(value)
-    return msgspec.json.encode(replace_surrogates(value), enc_hook=_plain).decode()
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Run a sync function off the event loop. A cancellation does not wait for it.
+
+    It has a limiter of its own, since tools that wait for nested runs would use up a shared one.
+    """
+    return await anyio.to_thread.run_sync(
+        function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+    )
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
-        return list(value)
-    if re.fullmatch(r"<.* at 0x\w+>", text := str(value)):  # An address tells the model nothing.
-        raise TypeError(f"the tool ran, but its {type(value).__name__} has no JSON or text")
-    return text
+def _described(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts what is inside it.
+        return "\n".join(map(_described, error.exceptions))
+    return f"{type(error).__name__}: {error}"
 
 
 def _span(call: Call) -> AbstractContextManager[None]:

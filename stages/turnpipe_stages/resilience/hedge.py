@@ -1,10 +1,12 @@
 """Races a second attempt against one that is slow to start."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 import anyio
 
 from turnpipe_stages.chain import Flow, HasChain, Send
+from turnpipe_stages.tasks import Tasks
 from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
@@ -33,34 +35,32 @@ class Hedge:
             yield event
 
     async def _race(self, request: LLMRequest, send: Send) -> tuple[Flow, Event]:
-        """The task group ends before anything is yielded, so no scope spans a yield."""
         attempts: list[Flow] = []
-        finishers: list[tuple[Flow, Event]] = []
         errors: list[Exception] = []
-        running = 0
+        winner: tuple[Flow, Event] | None = None
 
-        async def run(delay: float, via: Send, request: LLMRequest) -> None:
-            nonlocal running
-            if delay:
-                await anyio.sleep(delay)
-            running += 1
-            try:
-                attempts.append(attempt := via(request))
-                finishers.append((attempt, await anext(attempt)))
-            except Exception as error:  # Raised below, so that no ExceptionGroup wraps it.
-                errors.append(error)
-            running -= 1
-            if finishers or not running:
-                group.cancel_scope.cancel()
+        async def first_event(via: Send, request: LLMRequest) -> tuple[Flow, Event]:
+            attempts.append(attempt := via(request))
+            return attempt, await anext(attempt)
 
         second = (send.to(self._backup), for_backup(request)) if self._backup else (send, request)
-        async with anyio.create_task_group() as group:
-            group.start_soon(run, self._after, *second)
-            await run(0, send, request)
+        async with Tasks[tuple[Flow, Event]]() as tasks:
+            tasks.start(partial(first_event, send, request))
+            finished = None
+            with anyio.move_on_after(self._after):
+                finished = await tasks.next_finished()
+            if finished is None:
+                tasks.start(partial(first_event, *second))
+            while winner is None and (finished or tasks):
+                try:
+                    winner = (finished or await tasks.next_finished()).result()
+                except Exception as error:
+                    errors.append(error)
+                finished = None
         for attempt in attempts:
-            if not finishers or attempt is not finishers[0][0]:
+            if winner is None or attempt is not winner[0]:
                 await attempt.aclose()
-        if finishers:
-            return finishers[0]
+        if winner:
+            return winner
         provider_errors = [error for error in errors if isinstance(error, ProviderError)]
         raise with_earlier(provider_errors) if provider_errors else errors[0]
