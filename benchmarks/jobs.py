@@ -1,4 +1,8 @@
-"""The measurements of one client, in its own process. Each checks the client's output."""
+"""The measurements of one client, in its own process. Each checks the client's output.
+
+`connect(scenario)` gives a client for one of the server's scenarios. The CPU that counts is this
+process's, in all its threads, or that of the process *pid* when a gateway is measured.
+"""
 
 import asyncio
 import gc
@@ -7,7 +11,14 @@ from pathlib import Path
 
 import anyio
 
-from workload import PACE, deltas
+from workload import GROUP_SIZE, PACE, deltas
+
+TURN_SECONDS = 0.05  # A turn of calls or of bursts lasts until it has used this much CPU.
+
+
+def cpu_seconds(pid=0):
+    # This is how Linux numbers a process's CPU clock. Python has no clock_getcpuclockid.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def check(client, got, kind, count):
@@ -15,42 +26,59 @@ def check(client, got, kind, count):
         raise AssertionError(f"wrong output: {got!r:.200}")
 
 
-async def streams(connect, kind, count, mode, concurrent, repeat=1):
-    """CPU microseconds for each delta. Paced streams are timed once all of them have begun."""
-    client = connect(f"{kind}-{count}-{mode}")
-    outputs = []
+async def paced(connect, count=30, pid=0):
+    """CPU microseconds for each delta, from when all the streams have begun until all have ended.
 
-    async def one(delay):
-        await anyio.sleep(delay)
-        for _ in range(repeat):
-            outputs.append(pieces := [])
-            await client.stream(pieces.append)
-
-    start, untimed = time.process_time(), 0
+    If their start counted, a client that keeps idle connections briefly would pay for handshakes.
+    """
+    client = connect(f"text-{count}-group")
+    outputs = [[] for _ in range(GROUP_SIZE)]
     async with anyio.create_task_group() as group:
-        for n in range(concurrent):
-            group.start_soon(one, n * PACE / concurrent)
-        if mode == "paced":  # Or a client that keeps idle connections briefly pays for handshakes.
-            while len(outputs) < concurrent or not all(outputs):
-                await anyio.sleep(PACE)
-            untimed = sum(bool(piece) for pieces in outputs for piece in pieces)
-            start = time.process_time()
-    spent = time.process_time() - start
+        for pieces in outputs:
+            group.start_soon(client.stream, pieces.append)
+        while not all(map(any, outputs)):
+            await anyio.sleep(PACE)
+        untimed = sum(bool(piece) for pieces in outputs for piece in pieces)
+        start = cpu_seconds(pid)
+    spent = cpu_seconds(pid) - start
+    for pieces in outputs:
+        check(client, "".join(pieces), "text", count)
+    return spent * 1e6 / (GROUP_SIZE * count - untimed)
+
+
+async def bursts(connect, kind="text", count=2000, pid=0):
+    """CPU microseconds for each delta of replies that arrive all at once."""
+    client = connect(f"{kind}-{count}-burst")
+    outputs, start = [], cpu_seconds(pid)
+    while (spent := cpu_seconds(pid) - start) < TURN_SECONDS:
+        outputs.append(pieces := [])
+        await client.stream(pieces.append)
     for pieces in outputs:
         check(client, "".join(pieces), kind, count)
-    return spent * 1e6 / (len(outputs) * len(deltas(kind, count)) - untimed)
+    return spent * 1e6 / (len(outputs) * len(deltas(kind, count)))
 
 
-async def calls(connect, large, seconds=0.25):
+async def calls(connect, long, pid=0):
     """CPU microseconds for each call."""
-    client = connect("text-20-burst")
-    texts, start = [], time.process_time()
-    while (spent := time.process_time() - start) < seconds:
-        for _ in range(5):
-            texts.append(await client.call(large))
+    client = connect("text-20-long" if long else "text-20-burst")
+    # The other clients' turns have emptied the CPU's caches, and the connection may have closed.
+    texts, start = [await client.call(long)], cpu_seconds(pid)
+    while (spent := cpu_seconds(pid) - start) < TURN_SECONDS:
+        for _ in range(3):
+            texts.append(await client.call(long))
     for text in set(texts):
         check(client, text, "text", 20)
-    return spent * 1e6 / len(texts)
+    return spent * 1e6 / (len(texts) - 1)
+
+
+async def conversation(connect, images, turns=200):
+    """CPU milliseconds for a whole tool conversation. Its answer comes only after every result."""
+    client = connect(f"text-{turns}-agent")
+    request, start = client.opening(images), cpu_seconds()
+    text = await client.converse(request, turns)
+    spent = cpu_seconds() - start
+    check(client, text, "text", 20)
+    return spent * 1e3
 
 
 async def latency(connect, concurrent, count, repeat, ramp):

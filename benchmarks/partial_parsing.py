@@ -58,7 +58,7 @@ async def with_sdk(api, url):
         return value, time.process_time() - start
 
 
-def measure(api, port, kind):
+def measure(api, origin, kind):
     """(row, client, milliseconds)"""
     clients = {"turnpipe": (turnpipe_parser, with_turnpipe)}
     if api != "responses":  # There the SDK parses nothing until the end.
@@ -69,7 +69,7 @@ def measure(api, port, kind):
         start = time.process_time()
         parsed = parse(fragments)
         yield f"parser {kind}", name, (time.process_time() - start) * 1e3
-        url = f"http://127.0.0.1:{port}/{kind}-{WORDS[kind]}-burst/v1"
+        url = f"{origin}/{kind}-{WORDS[kind]}-burst/v1"
         streamed, seconds = asyncio.run(stream(api, url))
         assert parsed == streamed == expected, name
         yield f"stream {kind}", name, seconds * 1e3

@@ -1,163 +1,183 @@
-"""turnpipe beside its peers. Prints a table, and writes it with a chart under --out.
+"""turnpipe beside its peers, in about ten minutes. It prints the tables and the goals that are met.
 
-uv run --group peers python benchmarks/run.py
+uv run --group peers --with arcships-aimux --with f3dx python benchmarks/run.py
 """
 
 import argparse
-import compileall
-import json
+import functools
+import platform
+import random
+import re
 import sys
-import sysconfig
 import time
-from collections import defaultdict
 from contextlib import ExitStack
-from itertools import product
 from pathlib import Path
-from statistics import median
 
+import extras
+import gateways
+import goals
 import report
-from processes import HERE, Worker, serving, serving_tls, spawn
-from workload import APIS, deltas
+from contestants import CLIENTS, GATEWAYS, can_do, released_source, versions_of
+from processes import CORES, HERE, serving, serving_tls, working
+from rows import CLIENT_ROWS, CONVERSATION_ROWS, GATEWAY_ROWS, TLS_ROWS
+from samples import Samples
+from workload import APIS
 
-CLIENTS = ("floor", "turnpipe", "sdk", "sdk_aiohttp", "lm15", "pydantic_ai", "litellm")
-CPU_JOBS = {
-    "paced": ("streams", {"kind": "text", "count": 100, "mode": "paced", "concurrent": 50}),
-    **{
-        f"burst {kind}": (
-            "streams",
-            {"kind": kind, "count": 2000, "mode": "burst", "concurrent": 1, "repeat": 3},
-        )
-        for kind in ("text", "reasoning", "arguments")
-    },
-    "small call": ("calls", {"large": False}),
-    "large call": ("calls", {"large": True}),
-}
-CPU_JOBS |= {f"{row} tls": CPU_JOBS[row] for row in ("paced", "small call")}
-LATENCY_JOBS = {
-    1: {"concurrent": 1, "count": 2, "repeat": 50, "ramp": 0},
-    500: {"concurrent": 500, "count": 40, "repeat": 2, "ramp": 0.8},
+DEFAULT_MINUTES = 10
+OPENING_ROUNDS = 2  # After these, a peer that is clearly not the best of its group sits out.
+# Any other job is its own warm-up.
+SHORT_WARM_UPS = {
+    "paced": ("bursts", {"count": 30}),
+    "conversation": ("conversation", {"images": 1, "turns": 20}),
 }
 
 
 class Run:
-    def __init__(self, port, tls_port, clients, apis, rounds):
-        self.port, self.tls_port = port, tls_port
-        self.clients, self.apis, self.rounds = clients, apis, rounds
-        self.samples = defaultdict(list)
+    """The servers and workers of one run, which stay alive until *stack* closes."""
 
-    def record(self, row, api, client, value):
-        self.samples[row, api, client].append(value)
-        print(f"{row:24} {api:17} {client:12} {value:10.2f}", file=sys.stderr, flush=True)
+    def __init__(self, stack, options):
+        self.stack, self.options, self.apis = stack, options, options.apis
+        self.samples = Samples({"machine": _machine(), "minutes": options.minutes, "versions": {}})
+        self.clients = self._installed(CLIENTS)
+        self.python_clients = [n for n in self.clients if CLIENTS[n].group in (None, "python")]
+        self.origin = stack.enter_context(serving())
+        self.tls_origin = stack.enter_context(serving_tls())
 
-    def worker(self, client, tls=False):
-        return Worker(client, self.tls_port, "https") if tls else Worker(client, self.port)
+    def workers(self, clients, tls=False):
+        workers = {}
+        for name in clients:
+            variables = {}
+            if name == "release":
+                variables["PYTHONPATH"] = self.stack.enter_context(released_source())
+            worker = working(name, self.tls_origin if tls else self.origin, variables=variables)
+            workers[name] = self.stack.enter_context(worker)
+        return workers
 
-    def interleaved(self, job, options, tls=False):
-        """(api, client, result), with every client once in each round, after a warm-up."""
-        warm_up = {"repeat": 1} if "repeat" in options else {}
-        # A process that sleeps between events is at the mercy of whatever else uses the caches.
-        rounds = self.rounds * 2 - 1 if options.get("mode") == "paced" else self.rounds
-        with ExitStack() as stack:
-            workers = [stack.enter_context(self.worker(name, tls)) for name in self.clients]
-            for api in self.apis:
-                for worker in workers:
-                    worker.run(job, api, **options | warm_up)
-                for _ in range(rounds):
-                    for worker in workers:
-                        yield api, worker.name, worker.run(job, api, **options)
+    def gateway_workers(self):
+        """Each gateway's client runs on the server's core, so the gateway has its own to itself."""
+        workers = {}
+        for name in self._installed(GATEWAYS):
+            process, root, versions = self.stack.enter_context(getattr(gateways, name)(self.origin))
+            self.samples.setup["versions"] |= versions
+            worker = self.stack.enter_context(working("gateway_user", root, core=0))
+            workers[name] = functools.partial(worker, pid=process.pid)
+        return workers
 
-    def cpu(self):
-        for row, (job, options) in CPU_JOBS.items():
-            for api, client, value in self.interleaved(job, options, row.endswith("tls")):
-                self.record(row, api, client, value)
+    def measure(self, rows, workers, apis):
+        for name, row in rows.items():
+            if self.options.rows is None or name in self.options.rows:
+                self._take_rounds(name, row, workers, apis)
 
-    def latency(self):
-        for streams, options in LATENCY_JOBS.items():
-            for api, client, result in self.interleaved("latency", options):
-                del result["rate"]
-                for name, value in result.items():
-                    self.record(f"{name} at {streams}", api, client, value)
+    def _take_rounds(self, name, row, workers, apis):
+        """Give each worker one short turn in each round, until the row's time is up."""
+        begun, rounds, shuffler = time.monotonic(), 0, random.Random(0)
+        deadline = begun + row.seconds * self.options.minutes / DEFAULT_MINUTES
+        warm_up_job, warm_up_arguments = SHORT_WARM_UPS.get(row.job, (row.job, row.arguments))
+        playing = {api: [who for who in workers if can_do(who, api, name)] for api in apis}
+        for api, names in playing.items():
+            for who in names:
+                workers[who](warm_up_job, api, **warm_up_arguments)
+        ended, duration = time.monotonic(), 0
+        while rounds < OPENING_ROUNDS or ended + duration / 2 < deadline:
+            for api, names in playing.items():
+                for who in shuffler.sample(names, len(names)):
+                    self.samples.add(name, api, who, workers[who](row.job, api, **row.arguments))
+                if rounds + 1 >= OPENING_ROUNDS:
+                    names[:] = [who for who in names if self.samples.is_contender(name, api, who)]
+            rounds, duration, ended = rounds + 1, time.monotonic() - ended, time.monotonic()
+        print(f"{name}: {rounds} rounds in {ended - begun:.0f} s", file=sys.stderr, flush=True)
 
-    def capacity(self):
-        for api in self.apis:
-            for client in self.clients:
-                with self.worker(client) as worker:
-                    self.record("capacity", api, client, _most_streams(worker, api))
-
-    def memory(self):
-        clients = [name for name in self.clients if name != "floor"]
-        for row, api, client in product(("memory", "memory tls"), self.apis, clients):
-            with self.worker(client, row.endswith("tls")) as worker:
-                try:
-                    self.record(row, api, client, worker.run("memory", api, concurrent=2000))
-                except RuntimeError as error:
-                    if client == "turnpipe" or "TimeoutError" not in str(error):
-                        raise
-                    print(f"{client} did not open 2,000 streams on {api}", file=sys.stderr)
-
-    def start(self):
-        url = f"http://127.0.0.1:{self.port}/text-20-burst/v1"
-        for api in self.apis:
-            for _ in range(self.rounds * 2 + 1):
-                for client in [name for name in self.clients if name != "floor"]:
-                    start = time.perf_counter()
-                    with spawn("first_answer.py", client, api, url) as process:
-                        answer = process.stdout.readline()
-                        self.record("start", api, client, (time.perf_counter() - start) * 1e3)
-                    assert answer.strip() == "".join(deltas("text", 20)).strip(), client
-
-    def partial(self):
-        import partial_parsing
-
-        for api in self.apis:
-            for kind in [*["arguments"] * self.rounds, "records"]:  # That takes the SDKs a minute.
-                for row, client, value in partial_parsing.measure(api, self.port, kind):
-                    self.record(row, api, client, value)
+    def _installed(self, contestants):
+        chosen = []
+        for name in (name for name in contestants if name in self.options.clients):
+            if (versions := versions_of(contestants[name])) is None:
+                print(f"{name} is not installed, so it is left out", file=sys.stderr)
+            else:
+                self.samples.setup["versions"] |= versions
+                chosen.append(name)
+        return chosen
 
 
-def _most_streams(worker, api):
-    """The most that get 50 events/s with a p99 lag under 50 ms, to within 10%."""
+def _clients(run):
+    run.measure(CLIENT_ROWS, run.workers(run.clients), run.apis)
 
-    def holds(streams):
-        result = worker.run("latency", api, concurrent=streams, count=100, repeat=1, ramp=1)
-        return result["between p99"] < 50 and result["rate"] > 0.95
 
-    worker.run("latency", api, concurrent=5, count=5, repeat=1, ramp=0)
-    low, high = 0, 250
-    while holds(high):
-        low, high = high, high * 2
-    while high - low > max(10, low / 10):
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
+def _conversations(run):
+    ours = [name for name in run.clients if name in ("turnpipe", "release")]
+    run.measure(CONVERSATION_ROWS, run.workers(ours, tls=True), run.apis)
+
+
+def _gateways(run):
+    run.measure(GATEWAY_ROWS, run.gateway_workers(), ["messages"])
+
+
+def _tls(run):
+    run.measure(TLS_ROWS, run.workers(run.python_clients, tls=True), run.apis)
+
+
+DEFAULT_PARTS = {"gateways": _gateways, "conversations": _conversations, "clients": _clients}
+PARTS = DEFAULT_PARTS | {
+    "tls": _tls,
+    "start": extras.start,
+    "memory": extras.memory,
+    "latency": extras.latency,
+    "capacity": extras.capacity,
+    "partial": extras.partial,
+}
+
+
+def _machine():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores = f"{len(CORES)} {model[1] if model else platform.machine()} cores"
+    return f"Linux with {cores} and {platform.python_implementation()} {platform.python_version()}"
+
+
+def _options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, rows = parser.add_argument, CLIENT_ROWS | CONVERSATION_ROWS | GATEWAY_ROWS | TLS_ROWS
+    add("--only", nargs="+", choices=PARTS, default=list(DEFAULT_PARTS), help="the parts to run")
+    add("--rows", nargs="+", choices=rows, help="only these rows of those parts")
+    add("--clients", nargs="+", choices=CLIENTS, default=list(CLIENTS), help="gateways too")
+    add("--apis", nargs="+", choices=APIS, default=APIS)
+    add("--minutes", type=float, default=DEFAULT_MINUTES, help="scales the time of each row")
+    add("--out", type=Path, default=HERE / "results", help="for the tables, chart and samples")
+    add("--reuse", action="store_true", help="measure nothing, and report the samples in --out")
+    add("--docs", action="store_true", help="put the tables and the chart in docs/ as well")
+    return parser.parse_args()
+
+
+def _measure(options, path):
+    with ExitStack() as stack:
+        run = Run(stack, options)
+        stack.callback(run.samples.save, path)  # A failure does not lose the rows before it.
+        for part in options.only:
+            with ExitStack() as run.stack:
+                PARTS[part](run)
+    return run.samples
+
+
+def _is_whole(samples):
+    lines = [samples.values.get(row, ()) for row in CLIENT_ROWS | CONVERSATION_ROWS]
+    return (
+        all(len(apis) == len(APIS) for apis in lines)
+        and GATEWAY_ROWS.keys() <= samples.values.keys()
+    )
 
 
 def main():
-    parts = ("cpu", "latency", "capacity", "memory", "start", "partial")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
-    parser.add_argument("--apis", nargs="+", choices=APIS, default=APIS)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--out", type=Path, default=HERE / "results")
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-
-    for folder in (
-        sysconfig.get_path("purelib"),
-        *(HERE.parent / n for n in ("pipeline", "stages", "wire")),
-    ):
-        compileall.compile_dir(folder, quiet=2, workers=0)
-    with serving() as port, serving_tls() as tls_port:
-        run = Run(port, tls_port, arguments.clients, arguments.apis, arguments.rounds)
-        for part in arguments.only:
-            getattr(run, part)()
-    medians = {key: median(values) for key, values in run.samples.items()}
-    (arguments.out / "samples.json").write_text(json.dumps(list(run.samples.items())))
-    (arguments.out / "table.md").write_text(table := report.table(medians))
-    if "cpu" in arguments.only and report.PEERS.keys() & arguments.clients:
-        report.chart(medians, arguments.out / "chart.png")
-    print(table)
+    options = _options()
+    options.out.mkdir(parents=True, exist_ok=True)
+    path = options.out / "samples.json"
+    samples = Samples.load(path) if options.reuse else _measure(options, path)
+    tables = [*report.blocks(samples).values(), report.every_client_table(samples)]
+    text = "\n\n".join([*tables, goals.table(samples)]) + "\n"
+    (options.out / "tables.md").write_text(text)
+    report.chart(samples, options.out / "chart.png")
+    print(text)
+    if options.docs:
+        if not _is_whole(samples) or samples.setup["minutes"] < DEFAULT_MINUTES:
+            sys.exit("The docs are left as they were: they take a whole run of full length.")
+        report.fill_docs(samples)
 
 
 if __name__ == "__main__":

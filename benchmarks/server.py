@@ -1,60 +1,30 @@
 """The benchmark's server, a process of its own. It prints its port, and runs until stdin closes.
 
-The URL picks the reply: /KIND-COUNT-MODE/v1/..., where MODE is `burst`, `paced` or `hold`.
+A request picks its reply by naming a scenario, KIND-COUNT-MODE, in its URL or else in its prompt.
+KIND and COUNT are as for `workload.deltas`. MODE is one of these:
+
+    burst   The reply is written at once.
+    long    The same, after a check that the request holds all of the long call.
+    paced   The deltas come 20 ms apart.
+    group   The same, but each stream waits after its first delta until 50 are open.
+    hold    The first delta comes, and then nothing.
+    agent   The reply is a tool call, until the request holds COUNT results.
 """
 
 import asyncio
 import gc
-import json
 import re
 import resource
 import ssl
 import sys
 import time
-from functools import cache
 
-import turnpipe as tp
-from turnpipe_wire.apis.script import Reply, renderer_for
-from workload import ARGUMENT_KINDS, MODELS, PACE, STAMP, deltas
+from replies import refusal, writes_of
+from workload import GROUP_SIZE, PACE, RESULT_MARK, STAMP, is_whole_long_request
 
-# A provider sends about this many headers, and every client has to read them.
-HEADERS = (
-    "date: Fri, 01 Jan 2027 00:00:00 GMT\r\nconnection: keep-alive\r\nserver: benchmark\r\n"
-    "x-request-id: req_0123456789abcdef0123456789abcdef\r\nx-processing-ms: 312\r\n"
-    "strict-transport-security: max-age=31536000; includeSubDomains; preload\r\n"
-    "x-content-type-options: nosniff\r\naccess-control-expose-headers: X-Request-ID\r\n"
-) + "".join(
-    f"x-ratelimit-{what}-{unit}: 10000\r\n"
-    for what in ("limit", "remaining", "reset")
-    for unit in ("requests", "tokens")
-)
 TICKS = round(PACE * 1000)
-
-
-@cache
-def rendered(api, kind, count, streaming):
-    """The reply as writes: each but the last ends with one delta."""
-    pieces = deltas(kind, count)
-    usage = tp.Usage(20, len(pieces))
-    if kind in ARGUMENT_KINDS:
-        call = tp.ToolCall("call_1", "tool_0", json.loads("".join(pieces)))
-        reply = Reply(calls=[call], fragment_size=5, usage=usage)
-    else:
-        reply = Reply(**{"reasoning" if kind == "reasoning" else "text": pieces}, usage=usage)
-    renderer, head = renderer_for(api), f"HTTP/1.1 200 OK\r\n{HEADERS}"
-    if not streaming:
-        body = json.dumps(renderer.body(reply, MODELS[api])).encode()
-        head += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
-        return [head.encode() + body]
-    writes = [
-        f"{head}content-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n".encode()
-    ]
-    for frame in renderer.stream(reply, MODELS[api]):
-        writes[-1] += b"%x\r\n%b\r\n" % (len(frame.data), frame.data)
-        if frame.is_delta:
-            writes.append(b"")
-    writes[-1] += b"0\r\n\r\n"
-    return writes
+ROUTE = re.compile(rb"POST \S*/(responses|chat/completions|messages)[ ?]")
+SCENARIO = re.compile(rb"\b([a-z]+)-(\d+)-(burst|long|paced|group|hold|agent)\b")
 
 
 def stamped(data):
@@ -67,6 +37,16 @@ class Pacer:
     def __init__(self):
         self.ticks = [[] for _ in range(TICKS)]
         self.now = 0
+        self.waiting = []
+
+    def add_to_group(self, transport, writes):
+        self.waiting.append((time.monotonic(), transport, writes))
+        if len(self.waiting) == GROUP_SIZE:
+            # A client that was slow to open its streams needs about as long to see them begin.
+            delay = min(time.monotonic() - self.waiting[0][0], 0.5) + PACE
+            for _, *stream in self.waiting:
+                asyncio.get_running_loop().call_later(delay, self.add, *stream)
+            self.waiting = []
 
     def add(self, transport, writes):
         # The least busy of the ticks that are about one interval away.
@@ -97,23 +77,36 @@ class Peer(asyncio.Protocol):
     def data_received(self, data):
         self.data += data
         if self.needed is None and (end := self.data.find(b"\r\n\r\n")) >= 0:
-            self.needed = end + 4 + int(re.search(rb"(?i)content-length: *(\d+)", self.data)[1])
+            length = re.search(rb"(?i)content-length: *(\d+)", self.data[:end])
+            self.body_size = int(length[1]) if length else 0
+            self.needed = end + 4 + self.body_size
         if self.needed is not None and len(self.data) >= self.needed:
             request, self.data, self.needed = self.data, bytearray(), None
             self.answer(request)
 
     def answer(self, request):
-        kind, count, mode, path = re.match(
-            rb"POST /(\w+)-(\d+)-(\w+)/v1/([\w/]+)", request
-        ).groups()
+        if not (route := ROUTE.match(request)):
+            self.transport.write(refusal(404, "no such route"))
+            return
+        api = route[1].decode().replace("/", "_")
+        kind, count, mode = (part.decode() for part in SCENARIO.search(request).groups())
+        if mode == "long" and not is_whole_long_request(request):
+            self.transport.write(refusal(400, "a part of the long call is missing"))
+            return
+        if mode == "agent":
+            is_over = request.count(RESULT_MARK.encode()) == int(count)
+            kind, count = ("text", 20) if is_over else ("arguments", 5)
         streaming = b'"stream":true' in request or b'"stream": true' in request
-        writes = rendered(path.decode().replace("/", "_"), kind.decode(), int(count), streaming)
-        if mode == b"burst":
-            self.transport.write(b"".join(writes))
-        else:
+        # A token is about four bytes. With too low a count, a prompt would look as if it were cut.
+        writes = writes_of(api, kind, int(count), streaming, self.body_size // 4)
+        if mode in ("paced", "group", "hold"):
             self.transport.write(stamped(writes[0]))
-            if mode == b"paced":
+            if mode == "paced":
                 self.pacer.add(self.transport, writes[1:])
+            elif mode == "group":
+                self.pacer.add_to_group(self.transport, writes[1:])
+        else:
+            self.transport.write(b"".join(writes))
 
 
 async def main():

@@ -15,7 +15,8 @@ import jobs
 
 async def main(name, origin):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    results, sys.stdout = sys.stdout, sys.stderr
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever a client prints, from Rust too, must not pass for a result.
     module = importlib.import_module(f"clients.{name}")
 
     @functools.cache
@@ -28,7 +29,8 @@ async def main(name, origin):
         gc.collect()
         gc.freeze()
         try:
-            result = await getattr(jobs, job)(functools.partial(connect, api), **options)
+            async with asyncio.timeout(120):
+                result = await getattr(jobs, job)(functools.partial(connect, api), **options)
         except Exception:
             result = {"error": traceback.format_exc()}
         print(json.dumps(result), file=results, flush=True)

@@ -7,7 +7,11 @@ MODELS = {"responses": "gpt-4.1", "chat_completions": "gpt-4.1", "messages": "cl
 PROMPT = "Tell me about the weather."
 ARGUMENT_KINDS = ("arguments", "records")  # One long string, and many small objects.
 PACE = 0.02
+GROUP_SIZE = 50  # How many paced streams are open at once.
 STAMP = "#" * 16  # The server replaces it with the time of sending, in microseconds.
+# A tool's result of 2 KB. The server counts its first words to tell which turn it is.
+RESULT_MARK = "Contents of the file"
+RESULT = f"{RESULT_MARK}:\n" + 'def greet(name):\n    return "résumé of " + name.title()\n' * 35
 
 _WORDS = ("The", " weather", " in", " Zürich", " is", " mild", ",", " with", " light", " rain", ".")
 
@@ -52,3 +56,15 @@ def rounds(count=50):
             result,
             answer,
         )
+
+
+def is_whole_long_request(body):
+    """Whether a client sent each question, call, result, answer and tool of the long call."""
+    counts = {
+        b"What does module": 50,
+        b"src/module_": 50,
+        b"def function_": 400,
+        b"prefixes its argument": 150,
+        b"How many lines": 40,
+    }
+    return all(body.count(words) == count for words, count in counts.items())

@@ -1,4 +1,4 @@
-"""The small and the large request as each API's own parameters, for clients that take those."""
+"""The small and the long request as each API's own parameters, for clients that take those."""
 
 import json
 
@@ -7,8 +7,8 @@ from workload import PROMPT, rounds, tools
 ASK = {"role": "user", "content": PROMPT}
 
 
-def chat_completions(large):
-    if not large:
+def chat_completions(long):
+    if not long:
         return {"messages": [ASK]}
     messages = []
     for question, call_id, tool, arguments, result, answer in rounds():
@@ -25,8 +25,8 @@ def chat_completions(large):
     return {"messages": [*messages, ASK], "tools": offered}
 
 
-def responses(large):
-    if not large:
+def responses(long):
+    if not long:
         return {"input": [ASK]}
     items = []
     for question, call_id, tool, arguments, result, answer in rounds():
@@ -43,8 +43,8 @@ def responses(large):
     return {"input": [*items, ASK], "tools": offered}
 
 
-def messages(large):
-    if not large:
+def messages(long):
+    if not long:
         return {"max_tokens": 8192, "messages": [ASK]}
     turns = []
     for question, call_id, tool, arguments, result, answer in rounds():

@@ -1,9 +1,12 @@
 """A bare socket read: what the kernel, the event loop and its TLS layer cost a client."""
 
 import asyncio
+import json
 import re
 import ssl
 from urllib.parse import urlsplit
+
+from . import bodies
 
 _STAMP = re.compile(rb'(?:"delta"|"content"|text_delta","text"):"(\d{16})"')
 
@@ -17,6 +20,7 @@ class Client:
         self.head = (
             f"POST {url.path}/{api.replace('_', '/')} HTTP/1.1\r\ncontent-length: %d\r\n\r\n"
         )
+        self.bodies = [json.dumps(getattr(bodies, api)(long)) for long in (0, 1)]
         self.buffer = memoryview(bytearray(1 << 16))
         self.tls = ssl.create_default_context() if url.scheme == "https" else None
         self.stamped = "stamped" in url.path
@@ -24,8 +28,8 @@ class Client:
     async def stream(self, on_delta):
         await self.exchange('{"stream":true}', b"0\r\n\r\n", on_delta)
 
-    async def call(self, large):
-        await self.exchange(" " * (60_000 if large else 100), b"}", None)
+    async def call(self, long):
+        await self.exchange(self.bodies[long], b"}", None)
 
     async def exchange(self, body, ending, on_delta):
         loop = asyncio.get_running_loop()

@@ -1,7 +1,5 @@
 import os
 
-os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or else it downloads its price table.
-os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ["AIOHTTP_CONNECTOR_LIMIT"] = os.environ["AIOHTTP_CONNECTOR_LIMIT_PER_HOST"] = "10000"
 
 import litellm
@@ -19,7 +17,7 @@ class Client:
         base = base_url.removesuffix("/v1") if api == "messages" else base_url
         options = {"model": f"{vendor}/{MODELS[api]}", "api_base": base, "api_key": "key"}
         body = bodies.responses if self.responses else bodies.chat_completions
-        self.bodies = [options | body(large) for large in (0, 1)]
+        self.bodies = [options | body(long) for long in (0, 1)]
 
     async def stream(self, on_delta):
         async for event in await self.create(**self.bodies[0], stream=True):
@@ -28,6 +26,6 @@ class Client:
             elif event.type.endswith(".delta"):
                 on_delta(event.delta)
 
-    async def call(self, large):
-        reply = await self.create(**self.bodies[large])
+    async def call(self, long):
+        reply = await self.create(**self.bodies[long])
         return reply.output_text if self.responses else reply.choices[0].message.content

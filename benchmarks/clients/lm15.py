@@ -26,7 +26,7 @@ class Client:
             history += [message.tool(call_id, result), message.assistant(answer)]
         offered = tuple(lm15.FunctionTool(*tool) for tool in tools())
         self.small = lm15.Request(MODELS[api], (message.user(PROMPT),))
-        self.large = lm15.Request(MODELS[api], (*history, message.user(PROMPT)), tools=offered)
+        self.long = lm15.Request(MODELS[api], (*history, message.user(PROMPT)), tools=offered)
 
     async def stream(self, on_delta):
         async for event in self.lm.stream(self.small):
@@ -37,5 +37,5 @@ class Client:
                 elif delta.type == "tool_call":
                     on_delta(delta.input)
 
-    async def call(self, large):
-        return (await self.lm.complete(self.large if large else self.small)).text
+    async def call(self, long):
+        return (await self.lm.complete(self.long if long else self.small)).text

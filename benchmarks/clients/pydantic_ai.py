@@ -26,15 +26,15 @@ def _model(api, client):
 class Client:
     def __init__(self, api, base_url):
         self.model = _model(api, sdk_client(api, base_url, aiohttp=True))
-        self.small, self.large = [m.ModelRequest.user_text_prompt(PROMPT)], []
+        self.small, self.long = [m.ModelRequest.user_text_prompt(PROMPT)], []
         for question, call_id, tool, arguments, result, answer in rounds():
-            self.large += [
+            self.long += [
                 m.ModelRequest.user_text_prompt(question),
                 m.ModelResponse([m.ToolCallPart(tool, arguments, call_id)]),
                 m.ModelRequest([m.ToolReturnPart(tool, result, call_id)]),
                 m.ModelResponse([m.TextPart(answer)]),
             ]
-        self.large += self.small
+        self.long += self.small
         offered = [
             ToolDefinition(name=n, description=d, parameters_json_schema=p) for n, d, p in tools()
         ]
@@ -54,8 +54,8 @@ class Client:
                     part = event.part
                     on_delta(getattr(part, "content", None) or getattr(part, "args", "") or "")
 
-    async def call(self, large):
-        history, offered = (self.large, self.tools) if large else (self.small, None)
+    async def call(self, long):
+        history, offered = (self.long, self.tools) if long else (self.small, None)
         settings = {"max_tokens": 8192}
         reply = await model_request(
             self.model, history, model_request_parameters=offered, model_settings=settings

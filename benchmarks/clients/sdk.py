@@ -27,7 +27,7 @@ class Client:
         self.api = api
         resource = client.chat.completions if api == "chat_completions" else getattr(client, api)
         self.create = resource.create
-        self.bodies = [{"model": MODELS[api], **getattr(bodies, api)(large)} for large in (0, 1)]
+        self.bodies = [{"model": MODELS[api], **getattr(bodies, api)(long)} for long in (0, 1)]
 
     async def stream(self, on_delta):
         async with await self.create(**self.bodies[0], stream=True) as events:
@@ -43,8 +43,8 @@ class Client:
                     if event.type == "content_block_delta" and (key := _KEYS.get(event.delta.type)):
                         on_delta(getattr(event.delta, key))
 
-    async def call(self, large):
-        reply = await self.create(**self.bodies[large])
+    async def call(self, long):
+        reply = await self.create(**self.bodies[long])
         if self.api == "chat_completions":
             return reply.choices[0].message.content
         return reply.output_text if self.api == "responses" else reply.content[0].text
