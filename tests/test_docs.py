@@ -7,10 +7,14 @@ import os
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import httpx
 import pytest
+from azure.core.credentials import AccessToken
+from botocore.credentials import Credentials as AwsLogin
+from google.oauth2.credentials import Credentials as GoogleLogin
 
 import turnpipe as tp
 from strategies import frames_of
@@ -47,7 +51,10 @@ def blocks(page, language):
 def play_along(request):
     if request.url.path.endswith("systemone"):
         return httpx.Response(200, json={"answers": DECISIONS})
-    api = next(api for api in APIS if request.url.path.endswith(api.replace("_", "/")))
+    paths = {api.replace("_", "/"): api for api in APIS} | {"rawpredict": "messages"}
+    api = next((api for end, api in paths.items() if request.url.path.lower().endswith(end)), None)
+    if api is None:
+        return httpx.Response(404)
     reply = Reply("Hello there.", usage=tp.Usage(9, 3))
     if forced := re.search(rb'"tool_choice":{"type":"custom","name":"(\w+)"', request.content):
         reply = Reply(calls=[tp.CustomToolCall("call_1", forced[1].decode(), "SELECT 1")])
@@ -73,7 +80,16 @@ def with_a_pretend_server(client):
 
 
 @pytest.fixture
-def workplace(tmp_path, monkeypatch):
+def made_up_cloud_logins(monkeypatch):
+    """The clouds' own libraries run, but none of them looks for real credentials."""
+    entra = SimpleNamespace(get_token=lambda *scopes, **_: AccessToken("eyJh.b.c", 2**40))
+    monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda: entra)
+    monkeypatch.setattr("botocore.session.Session.get_credentials", lambda _: AwsLogin("a", "b"))
+    monkeypatch.setattr("google.auth.default", lambda scopes: (GoogleLogin("ya29.a"), "my-project"))
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch, made_up_cloud_logins):
     for name in "LLM", "Jev":
         monkeypatch.setattr(tp, name, with_a_pretend_server(getattr(tp, name)))
     for vendor in "OPENAI", "ANTHROPIC", "TYPESAFE":
