@@ -92,4 +92,5 @@ def _response(end: ReplyEnd, exchange: Exchange) -> LLMResponse:
         endpoint=exchange.client.http.endpoint.origin,
         id=reply_id,
         billing=end.billing,
+        logprobs=end.logprobs,
     )

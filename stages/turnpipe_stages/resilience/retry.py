@@ -19,6 +19,7 @@ log = logging.getLogger("turnpipe")
 class Retry:
     """Retries retryable errors and truncated replies, but never an exhausted quota.
 
+    As the official SDKs do, it retries a 409 too, and obeys a server's `x-should-retry` header.
     The wait before attempt n+1 is the server's `Retry-After`, or else `initial_wait * 2**(n-1)`
     up to `max_wait`, less up to half as jitter. A `Retry-After` over `max_wait` raises at once.
     A stream that has yielded output is retried only with `restart`, which emits `Restart` first.

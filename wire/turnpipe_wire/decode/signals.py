@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.items import Opaque, OutputItem
-from turnpipe_wire.values.response import NO_USAGE, Billing, Usage
+from turnpipe_wire.values.response import NO_USAGE, Billing, TokenLogprob, Usage
 
 
 class RawEvent(Struct, frozen=True, gc=False):
@@ -67,6 +67,7 @@ class ReplyEnd(Struct, frozen=True):
     output: list[DraftItem]
     reason: Reason = "stop"
     raw_finish: str | None = None
+    logprobs: tuple[TokenLogprob, ...] = ()
     # assemble_tool_calls adds this.
     last_call_may_be_cut: bool = False
     # account_usage adds these.

@@ -13,6 +13,7 @@ from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
 from turnpipe_wire.values.tools import CustomTool, ImageGeneration, NativeTool, Tool
 
 from .history import checked_history
+from .imported import with_imported_fields
 
 
 def prepare(
@@ -22,6 +23,8 @@ def prepare(
     _check_options(request, codec, target.profile)
     if request.tools or request.tool_choice:
         _check_tools(request, codec, target.profile)
+    if request.imported:
+        request = with_imported_fields(request, request.imported, codec.api, target.profile)
     history = checked_history(request.input, codec.call_id, target)
     return codec.encode(request, history, target, streaming)
 

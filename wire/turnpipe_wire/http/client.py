@@ -118,7 +118,9 @@ async def error_of(reply: HttpReply, deadline: float) -> ProviderError:
         return malformed(f"its content encoding is {encoding.decode('latin-1')}, not gzip")
     body = b"" if encoding else await _error_body(reply.body, deadline)
     error = error_for_status(reply.status, body)
-    error.retry_after = reply.retry_after
+    if (delay := reply.retry_after) is not None:
+        error.retry_after = delay
+    error.should_retry = reply.should_retry
     return error
 
 

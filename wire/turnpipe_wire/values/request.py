@@ -10,6 +10,7 @@ from turnpipe_wire.errors import RequestError
 from turnpipe_wire.schema.hints import json_schema
 
 from .base import Value
+from .imported import Imported
 from .items import Call, Item, Message, ToolResult
 from .response import LLMResponse
 from .tools import AnyTool
@@ -42,6 +43,7 @@ class _Options(TypedDict, total=False):
     extra: dict[str, Any] | None
     cache: Literal["5m", "1h", False] | None
     logprobs: int | None
+    imported: Imported | None
 
 
 class _Changes(_Options, total=False):
@@ -58,7 +60,8 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     `tool_choice` is "auto", "none", "required" or the name of one of `tools`.
     `cache` is how long a server that caches only when asked should keep the prompt: "5m", "1h" or
     False. `logprobs=n` asks for each token's probability, with its n likeliest alternatives.
-    `extra` is merged deeply into the request's body.
+    `extra` is merged deeply into the request's body. `imported` holds what `from_wire` found and
+    has no name for.
     """
 
     instructions: str | None = None
@@ -78,6 +81,7 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     extra: dict[str, Any] | None = None
     cache: Literal["5m", "1h"] | bool | None = None
     logprobs: int | None = None
+    imported: Imported | None = None
 
     if TYPE_CHECKING:
 

@@ -37,6 +37,7 @@ class Choice(Struct, gc=False):
     message: Delta | None = None
     finish_reason: str | None = None
     native_finish_reason: Any = None
+    logprobs: Any = None
     error: Any = None
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from turnpipe_wire.apis.openai_logprobs import LogprobReader
 from turnpipe_wire.apis.openai_shared import citation
 from turnpipe_wire.decode.decoder import Decoder, member, text_or_none
 from turnpipe_wire.decode.signals import CallFragment, DraftItem, Reason, ReplyEnd
@@ -11,6 +12,7 @@ from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.servers.finish_reasons import meaning_of
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
 from turnpipe_wire.values.items import Citation, Message, Opaque, Reasoning
+from turnpipe_wire.values.response import TokenLogprob
 
 from .chunks import Call, Choice, Chunk, Delta, Function, PlainChunk, PlainDelta
 from .reasoning import reasoning_state
@@ -38,6 +40,8 @@ class ChatDecoder(Decoder[Chunk]):
         self._reasoning_field: str | None = None
         self._details: list[dict[str, Any]] = []
         self._extra_content: Any = None
+        self._logprobs: list[TokenLogprob] = []
+        self._logprob_reader: LogprobReader | None = None
         self._usage: Any = None
         self._finish: str | None = None
         self._native_finish: str | None = None
@@ -77,6 +81,9 @@ class ChatDecoder(Decoder[Chunk]):
                 self._on_message(choice.message)
                 if choice.message.reasoning_details or choice.message.annotations:
                     self.count_as_kept(data)
+            if choice.logprobs:
+                self._logprob_reader = self._logprob_reader or LogprobReader()
+                self._logprobs += self._logprob_reader.read(member(choice.logprobs, "content"))
             if choice.finish_reason or choice.error:
                 progressed |= self.state == "reading"
                 self._on_finish(choice)
@@ -107,7 +114,7 @@ class ChatDecoder(Decoder[Chunk]):
         return output
 
     def end(self) -> ReplyEnd:
-        return ReplyEnd(self.output(), self._reason(), self._finish)
+        return ReplyEnd(self.output(), self._reason(), self._finish, tuple(self._logprobs))
 
     def _is_first(self, index: int | None) -> bool:
         """Only one choice is the reply, should `extra` have asked for more."""

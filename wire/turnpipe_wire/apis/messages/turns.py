@@ -119,7 +119,7 @@ class Turns:
             return []
         if type(item) is Reasoning and (
             self._target.profile.replay_reasoning == "never"
-            or opaque.bound_to != self.prefix_digest()
+            or (opaque.bound_to and opaque.bound_to != self.prefix_digest())
         ):
             return []
         return [opaque.data]

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from turnpipe_wire.apis.openai_logprobs import LogprobReader
 from turnpipe_wire.decode.decoder import Decoder, Raw, member, text_or_none
 from turnpipe_wire.decode.signals import CallFragment, CallSlot, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors import ProviderError
@@ -51,6 +52,7 @@ class ResponsesDecoder(Decoder[Event]):
         self._reason: Reason = "stop"
         self._raw_finish: str | None = None
         self._searches = 0
+        self._logprob_reader: LogprobReader | None = None
 
     def reads(self, event_type: str) -> bool:
         return event_type in _READ
@@ -122,7 +124,15 @@ class ResponsesDecoder(Decoder[Event]):
 
     def end(self) -> ReplyEnd:
         refused = [slot for slot in self._slots.ordered if slot.refusal]
-        return ReplyEnd(self.output(), "refusal" if refused else self._reason, self._raw_finish)
+        end = ReplyEnd(self.output(), "refusal" if refused else self._reason, self._raw_finish)
+        if self._logprob_reader:
+            tokens = (token for slot in self._slots.ordered for token in slot.logprobs)
+            end = replace(end, logprobs=tuple(tokens))
+        return end
+
+    def _on_logprobs(self, slot: Slot, entries: Any) -> None:
+        self._logprob_reader = self._logprob_reader or LogprobReader()
+        slot.logprobs += self._logprob_reader.read(entries)
 
     def _on_delta(self, kind: str, event: Event | PlainEvent) -> bool:
         text = event.delta
@@ -138,6 +148,8 @@ class ResponsesDecoder(Decoder[Event]):
         if event.type == "response.output_text.delta":
             slot.pieces.append(text)
             self.events.append(TextDelta(text))
+            if event.logprobs:
+                self._on_logprobs(slot, event.logprobs)
         elif kind == "reasoning":
             # A summary beside the reasoning itself would say it all twice.
             if slot.channel is None or slot.channel == event.type:
@@ -218,6 +230,9 @@ class ResponsesDecoder(Decoder[Event]):
         else:
             text, refusal = items.message_texts(item)
             slot.refusal = [refusal] if refusal else slot.refusal
+            if len(entries := items.logprobs(item)) > len(slot.logprobs):
+                slot.logprobs = []
+                self._on_logprobs(slot, entries)
         streamed = "".join(slot.pieces)
         if len(text) > len(streamed) and text.startswith(streamed):
             self.events.append(delta(text[len(streamed) :]))

@@ -42,6 +42,7 @@ class Event(Struct, gc=False):
     refusal: str | None = None
     arguments: Any = None
     input: str | None = None
+    logprobs: Any = None
     error: Any = None
 
 

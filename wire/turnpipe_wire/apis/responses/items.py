@@ -49,6 +49,15 @@ def message_texts(item: Raw) -> tuple[str, str]:
     return _texts(item.get("content"), _TEXT)
 
 
+def logprobs(item: Raw) -> list[Any]:
+    """The entries of all of a message's parts, which `message_texts` has checked."""
+    entries: list[Any] = []
+    for part in parts if type(parts := item.get("content")) is list else ():
+        if type(found := part.get("logprobs")) is list:
+            entries += found
+    return entries
+
+
 def reasoning_text(item: Raw, streamed_as: str | None) -> str:
     content, summary = (_texts(item.get(key), _THOUGHT)[0] for key in ("content", "summary"))
     return summary or content if "summary" in (streamed_as or "") else content or summary
