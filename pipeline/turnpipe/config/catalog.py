@@ -9,11 +9,15 @@ from turnpipe_wire.servers.models import model_facts
 
 
 class ModelSettings(NamedTuple):
+    """A model and a reasoning effort, as `ModelCatalog.settings_for` gives them."""
+
     model: str
     reasoning_effort: str | None
 
 
 class ModelCatalog(Struct, frozen=True):
+    """The models that an `LLM` offers, and how many tokens each can take. It is `llm.catalog`."""
+
     default: str
     selectable: tuple[str, ...]
     default_effort: str | None = None
@@ -22,16 +26,17 @@ class ModelCatalog(Struct, frozen=True):
 
     def context_window(self, model: str | None = None) -> int:
         """Input and output together: the configured window, else the model's, else a guess."""
-        facts = model_facts(model or self.default)
-        return self.configured_window or (facts.window if facts else self.guessed_window)
+        known = self.configured_window or model_facts(model or self.default).window
+        return known or self.guessed_window
 
     def window_is_guess(self, model: str | None = None) -> bool:
-        return not (self.configured_window or model_facts(model or self.default))
+        """Whether no window is configured, and the model is of no known family."""
+        return not (self.configured_window or model_facts(model or self.default).window)
 
     def max_input_tokens(self, model: str | None = None) -> int:
         """What compaction must keep a prompt under. Some models take less than their window."""
         facts, window = model_facts(model or self.default), self.context_window(model)
-        return min(window, facts.max_input) if facts and facts.max_input else window
+        return min(window, facts.max_input or window)
 
     def settings_for(
         self, model: str | None = None, reasoning_effort: str | None = None

@@ -1,20 +1,25 @@
 """What OpenAI's two APIs spell the same way."""
 
+import hashlib
 import re
 from typing import Any
 
 import msgspec
 
 from turnpipe_wire.decode.decoder import member, text_or_none
-from turnpipe_wire.encode.post import JsonObject
+from turnpipe_wire.encode.post import JsonObject, cache_mark
+from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.schema.adapt import adapted
+from turnpipe_wire.schema.dialect import COMMON_FORMATS, StrictMode
 from turnpipe_wire.schema.hints import Schema
-from turnpipe_wire.schema.strict import COMMON_FORMATS, Dialect, strict_if_possible
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Citation, Content, Opaque, ToolResult, text_of
 from turnpipe_wire.values.media import File, Media
 from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.tools import Tool
 
-STRICT = Dialect(
+_MAX_CACHE_KEY = 64
+_STRICT = StrictMode(
     keywords=frozenset(
         {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
         | {"minItems", "maxItems"}
@@ -38,30 +43,44 @@ def inline_file(file: File) -> JsonObject:
     return {"filename": file.filename or "file.pdf", "file_data": data_url(file)}
 
 
-def text_files_as_text(content: Content) -> Content:
-    """Many servers take no file parts, and all take text."""
-    if isinstance(content, str):
-        return content
-    return [
-        f"<file name={part.filename or 'file'!r}>\n{text}\n</file>"
-        if isinstance(part, File) and (text := part.text) is not None
-        else part
-        for part in content
-    ]
-
-
 def result_content(result: ToolResult) -> Content:
     """Neither API has an error flag, so the text has to say it."""
-    content = text_files_as_text(result.content)
+    content = result.content
     if result.is_error and text_of(content)[:5].lower() != "error":
         return f"Error: {content}" if isinstance(content, str) else ["Error: ", *content]
     return content
 
 
-def schema_format(schema: Schema) -> JsonObject:
+def joined_content(first: Any, second: Any, text_type: str) -> Any:
+    """Join the wire content of two messages. *text_type* is the `type` of a text part."""
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    as_parts = (
+        [{"type": text_type, "text": c}] if isinstance(c, str) else c for c in (first, second)
+    )
+    return [part for parts in as_parts for part in parts]
+
+
+def parameters_of(tool: Tool, target: Target) -> tuple[Schema, bool]:
+    """Return its schema as this server takes it, and whether that is strict."""
+    return adapted(tool.parameters, target.dialect, _STRICT if tool.strict else None, tool.name)
+
+
+def schema_format(schema: Schema, target: Target) -> JsonObject:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title") or "output"))[:64]
-    adapted, strict = strict_if_possible(schema, STRICT)
-    return {"name": name, "schema": adapted, "strict": strict}
+    schema, strict = adapted(schema, target.dialect, _STRICT)
+    return {"name": name, "schema": schema, "strict": strict}
+
+
+def short_cache_key(key: str) -> str:
+    return hashlib.sha256(to_json(key)).hexdigest() if len(key) > _MAX_CACHE_KEY else key
+
+
+def add_cache_mark(body: JsonObject, request: LLMRequest, target: Target) -> None:
+    """Most models on these APIs cache by themselves. Gateways pass a mark on to the others."""
+    ttl = target.profile.cache if request.cache is None else request.cache
+    if ttl and target.model.caches_when_asked:
+        body["cache_control"] = cache_mark(ttl)
 
 
 def wants_json_object(request: LLMRequest, target: Target) -> bool:

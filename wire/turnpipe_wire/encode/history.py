@@ -1,37 +1,49 @@
 """A conversation in the form that every API accepts.
 
-Each call has one result, results come straight after their turn, and call ids fit the target.
+Each call has one result, results come straight after their turn, and call ids, media and system
+messages fit the target.
 """
 
 import hashlib
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
+from turnpipe_wire.codec import Codec
 from turnpipe_wire.errors import RequestError
+from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
-    Content,
     CustomToolCall,
     Item,
     Message,
     OutputItem,
+    Part,
     ToolCall,
     ToolResult,
+    text_of,
 )
-from turnpipe_wire.values.media import File, Image
+
+from .media import fitted, has_media
+
+_ATTACHED = "The result is attached to the next user message."
 
 
-def checked_history(items: Sequence[Item], id_rule: re.Pattern[str], target: Target) -> list[Item]:
+def checked_history(
+    items: Sequence[Item], codec: Codec, target: Target, continues: bool = False
+) -> list[Item]:
+    """With *continues*, the server holds earlier turns, so a result may come without its call."""
     if not items:
         raise RequestError("the request has no input")
-    id_length = target.profile.call_id_length
-    fits = (re.compile(f"[A-Za-z0-9]{{{id_length}}}") if id_length else id_rule).fullmatch
+    profile = target.profile
+    id_length = profile.call_id_length
+    fits = (re.compile(f"[A-Za-z0-9]{{{id_length}}}") if id_length else codec.call_id).fullmatch
     history: list[Item] = []
     waiting: dict[str, str] = {}  # This turn's unanswered calls, and their ids on the wire.
     postponed: list[Item] = []
+    attached: list[Part] = []  # This is the media that this turn's results cannot hold.
     used: dict[str, int] = {}
     turn_over = False
     item: Any
@@ -39,25 +51,30 @@ def checked_history(items: Sequence[Item], id_rule: re.Pattern[str], target: Tar
         kind = type(item)
         if kind is Message and item.role != "assistant":
             if type(item.content) is not str:
-                _check_media(item.content, target)
+                item = replace(item, content=fitted(item.content, codec, profile, False))
+            if item.role != "user" and profile.late_system_messages == "as_user":
+                item = as_user(item) if history and not is_system(history[-1]) else item
             if waiting:
                 postponed.append(item)
                 turn_over = True
             else:
                 history.append(item)
         elif kind is ToolResult:
-            if (wire_id := waiting.pop(item.call_id, None)) is None:
+            wire_id = waiting.pop(item.call_id, item.call_id if continues else None)
+            if wire_id is None:
                 raise RequestError(
                     f"the result for {item.call_id!r} has no unanswered call before it: "
                     "build the request with request.then(response, *results)"
                 )
+            if wire_id != item.call_id:
+                item = replace(item, call_id=wire_id)
             if type(item.content) is not str:
-                _check_media(item.content, target)
-            history.append(item if wire_id == item.call_id else replace(item, call_id=wire_id))
+                item = _fitted_result(item, codec, profile, attached)
+            history.append(item)
             turn_over = bool(waiting)
-            if postponed and not waiting:
-                history += postponed
-                postponed = []
+            if (attached or postponed) and not waiting:
+                history += [Message("user", attached), *postponed] if attached else postponed
+                attached, postponed = [], []
         elif turn_over:
             break
         elif kind is ToolCall or kind is CustomToolCall:
@@ -97,16 +114,24 @@ def stand_in_id(call_id: str, used: dict[str, int], length: int | None) -> str:
             return stand_in
 
 
-def _check_media(content: Content, target: Target) -> None:
-    for part in content:
-        if isinstance(part, str):
-            continue
-        if part.artifact:
-            raise RequestError("the request refers to an artifact: give the LLM `artifacts=`")
-        modality = "image" if isinstance(part, Image) else "file"
-        is_text = isinstance(part, File) and (part.media_type or "").startswith("text/")
-        if modality not in target.profile.input_modalities and not is_text:
-            raise RequestError(
-                f"the {target.profile.name} profile takes no {modality} input: leave it out or, "
-                "if the server takes it, change profile.input_modalities"
-            )
+def is_system(item: Item) -> TypeGuard[Message]:
+    return type(item) is Message and item.role != "user" and item.role != "assistant"
+
+
+def as_user(message: Message) -> Message:
+    """Return a system message in a form that keeps its place, and so the cached prefix."""
+    text = message.text
+    return Message("user", f"<system>\n{text}\n</system>" if text.strip() else text)
+
+
+def _fitted_result(
+    result: ToolResult, codec: Codec, profile: Profile, attached: list[Part]
+) -> ToolResult:
+    """Media that the result cannot hold is added to *attached*."""
+    parts = fitted(result.content, codec, profile, in_result=True)
+    holders = codec.media_in_results if profile.media_in_results else "none"
+    if holders == "all" or (holders == "successes" and not result.is_error) or not has_media(parts):
+        return replace(result, content=parts)
+    attached.append(f"From the result of {result.call_id}:")
+    attached += [part for part in parts if not isinstance(part, str)]
+    return replace(result, content=text_of(parts) or _ATTACHED)

@@ -66,6 +66,10 @@ def merged(body: JsonObject, extra: JsonObject) -> JsonObject:
     return result
 
 
+def cache_mark(ttl: object) -> JsonObject:
+    return {"type": "ephemeral", "ttl": "1h"} if ttl == "1h" else {"type": "ephemeral"}
+
+
 def _joined(own: Sequence[Any], added: Sequence[Any]) -> list[Any]:
     """An added object that has all the fields of one of ours takes its place.
 

@@ -3,108 +3,168 @@
 Constraints that it cannot enforce move into the description, where the model still reads them.
 """
 
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from turnpipe_wire.jsonio import encode
-
-from .hints import Schema, allows_null, inline_root, resolve
+from .dialect import StrictMode
+from .hints import DEFINITIONS, Schema, allows_null, any_of, inline_root, resolve, with_notes
 
 _ALWAYS_KEPT = {"type", "title", "description", "enum", "const", "required"}
 _DROPPED = {"$schema", "$id", "$comment", "discriminator", "additionalProperties"}
-_DEFINITIONS = ("$defs", "definitions")
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-
-COMMON_FORMATS = frozenset(
-    {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-)
-
-
-class Dialect(msgspec.Struct, frozen=True, kw_only=True):
-    """The rules of one provider's strict mode."""
-
-    keywords: frozenset[str]
-    formats: frozenset[str]
-    optional_properties: bool
-    recursion: bool
+_LOOKAROUND = ("(?=", "(?!", "(?<=", "(?<!")
 
 
 class NotStrictError(ValueError):
     """No strict schema means the same."""
 
 
-def make_strict(schema: Schema, dialect: Dialect) -> Schema:
-    """The result is shared, so it must not be changed."""
-    return _strict_form(encode(schema), dialect)
-
-
-def strict_if_possible(schema: Schema, dialect: Dialect) -> tuple[Schema, bool]:
-    """The strict form and True, or else the schema as it is and False."""
+def strict_form(schema: Schema, mode: StrictMode, enforces: frozenset[str]) -> Schema:
+    """*enforces* names the keywords that the server takes beside those of the API's *mode*."""
     try:
-        return make_strict(schema, dialect), True
-    except NotStrictError:
-        return schema, False
-
-
-@lru_cache(maxsize=512)
-def _strict_form(schema_json: bytes, dialect: Dialect) -> Schema:
-    """Each turn of a conversation sends the same schemas again."""
-    try:
-        root = inline_root(msgspec.json.decode(schema_json))
+        root = _without_unused_definitions(inline_root(schema))
         if root.get("type") != "object" or root.keys() & {"anyOf", "oneOf"}:
             raise NotStrictError("its root is not one plain object")
-        if not dialect.recursion:
+        if not mode.recursion:
             _refuse_cycles(root, root, [], set())
-        return _adapt(root, root, dialect)
-    except (LookupError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
+        return _adapt(root, root, replace(mode, keywords=mode.keywords | enforces))
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise NotStrictError(f"it is not a valid JSON Schema ({error!r})") from None
 
 
-def _adapt(node: Any, root: Schema, dialect: Dialect) -> Schema:
+def count_choices(schema: Schema) -> tuple[int, int]:
+    """Count a strict schema's optional properties, and those that are unions."""
+    optionals = unions = 0
+    for node in _subschemas(schema):
+        fields = node.get("properties", {})
+        optionals += len(fields.keys() - node.get("required", ()))
+        for field in fields.values():
+            unions += len(field.get("anyOf", ())) > 1 or isinstance(field.get("type"), list)
+    return optionals, unions
+
+
+def _subschemas(node: Schema) -> Iterator[Schema]:
+    yield node
+    maps = (node.get(key, {}).values() for key in ("properties", *DEFINITIONS))
+    lists = (node.get(key, ()) for key in ("anyOf", "allOf"))
+    for children in *maps, *lists, [node["items"]] if "items" in node else ():
+        for child in children:
+            yield from _subschemas(child)
+
+
+def _without_unused_definitions(root: Schema) -> Schema:
+    used: set[int] = set()
+    waiting: list[Any] = [{key: value for key, value in root.items() if key not in DEFINITIONS}]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict | list):
+            waiting += node.values() if isinstance(node, dict) else node
+        if isinstance(node, dict) and isinstance(node.get("$ref"), str):
+            target = resolve(node, root)
+            if target is not root and id(target) not in used:
+                used.add(id(target))
+                waiting.append(target)
+    root = dict(root)
+    for key in root.keys() & DEFINITIONS:
+        if any(id(child) not in used for child in root[key].values()):
+            root[key] = {name: child for name, child in root[key].items() if id(child) in used}
+    return root
+
+
+def _adapt(node: Any, root: Schema, mode: StrictMode) -> Schema:
     if not isinstance(node, dict):
         raise NotStrictError("it allows values of any type")
-    if len(node.get("allOf", ())) == 1:
-        node = node["allOf"][0] | {key: value for key, value in node.items() if key != "allOf"}
+    node = _merged(node, root, mode)
+    if "prefixItems" in node:
+        node = _tuple(node, mode)
     adapted: Schema = {}
-    notes = []
+    notes: Schema = {}
     for key, value in node.items():
-        if key == "properties" or key in _DEFINITIONS:
-            adapted[key] = {name: _adapt(child, root, dialect) for name, child in value.items()}
-        elif key in ("anyOf", "oneOf"):
-            adapted["anyOf"] = [_adapt(branch, root, dialect) for branch in value]
+        if key == "properties" or key in DEFINITIONS:
+            adapted[key] = {name: _adapt(child, root, mode) for name, child in value.items()}
+        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            adapted[key.replace("oneOf", "anyOf")] = [_adapt(child, root, mode) for child in value]
         elif key == "items":
-            adapted[key] = _adapt(value, root, dialect)
-        elif key in ("allOf", "prefixItems", "patternProperties"):
+            adapted[key] = _adapt(value, root, mode)
+        elif key == "patternProperties":
             raise NotStrictError(f"it uses {key}")
         elif key == "$ref":
             adapted[key] = _top_level_reference(value)
-        elif key in _ALWAYS_KEPT or key in dialect.keywords:
+        elif _is_kept(key, value, mode):
             adapted[key] = value
-        elif key == "format" and value in dialect.formats:
-            adapted["format"] = value
         elif key not in _DROPPED:
-            notes.append(f"{key}: {msgspec.json.encode(value).decode()}")
-    if notes:
-        adapted["description"] = f"{node.get('description', '')} ({', '.join(notes)})".lstrip()
+            notes[key] = value
+    adapted = with_notes(adapted, notes)
     if "$ref" in adapted and len(adapted) > 1:  # A reference may have no siblings.
         adapted["anyOf"] = [{"$ref": adapted.pop("$ref")}]
-    if not adapted.keys() & {"type", "anyOf", "$ref"}:
+    if not adapted.keys() & {"type", "anyOf", "allOf", "$ref"}:
         adapted["type"] = _implied_type(node)
-    if "array" in adapted.get("type", "") and "items" not in adapted:
+    if "array" in adapted.get("type", "") and not adapted.keys() & {"items", "prefixItems"}:
         raise NotStrictError("it has an array whose items have no type")
     if "object" in adapted.get("type", ""):
-        _close(adapted, node, root, dialect)
+        _close(adapted, node, root, mode)
+    if "enum" in adapted and isinstance(adapted.get("type"), list) and not mode.enum_beside_types:
+        del adapted["type"]
     return adapted
 
 
-def _close(adapted: Schema, node: Schema, root: Schema, dialect: Dialect) -> None:
+def _is_kept(key: str, value: Any, mode: StrictMode) -> bool:
+    if key == "format":
+        return value in mode.formats
+    if key == "pattern" and any(mark in value for mark in _LOOKAROUND):
+        return False
+    is_low = key == "minItems" and value <= mode.max_min_items
+    return key in _ALWAYS_KEPT or key in mode.keywords or is_low
+
+
+def _merged(node: Schema, root: Schema, mode: StrictMode) -> Schema:
+    """Fold `allOf` into one schema, since no value could fit two objects that are each closed."""
+    parts = node.get("allOf", ())
+    merged = {key: value for key, value in node.items() if key != "allOf"}
+    if len(parts) < 2 and not (parts and "properties" in node):
+        return _merged(parts[0] | merged, root, mode) if parts else node
+    parts = [_merged(resolve(part, root), root, mode) for part in parts]
+    for key, value in (entry for part in parts for entry in part.items()):
+        known = merged.setdefault(key, value)
+        if known == value or key in ("title", "description"):
+            continue
+        if key == "required":
+            merged[key] = list(dict.fromkeys([*known, *value]))
+        elif key == "properties":
+            both = {name: {"allOf": [known[name], value[name]]} for name in known.keys() & value}
+            merged[key] = known | value | both
+        elif "allOf" in mode.keywords and not any("properties" in part for part in parts):
+            return node
+        else:
+            raise NotStrictError(f"the parts of an allOf disagree on {key}")
+    return merged
+
+
+def _tuple(node: Schema, mode: StrictMode) -> Schema:
+    """A tuple becomes an array of its members' types, unless the server knows tuples."""
+    prefix = node["prefixItems"]
+    if not (node.get("items") is False or node.get("maxItems", len(prefix) + 1) <= len(prefix)):
+        raise NotStrictError("it has a tuple with no end")
+    rest = {key: value for key, value in node.items() if key not in ("items", "prefixItems")}
+    rest.setdefault("maxItems", len(prefix))
+    if "prefixItems" in mode.keywords:
+        return rest | {"prefixItems": prefix}
+    items = any_of(prefix)
+    if items == prefix[0]:
+        return rest | {"items": items}
+    if mode.is_optional:  # A server that can enforce the order does so without strict mode too.
+        raise NotStrictError("it has a tuple of several types")
+    return with_notes(rest | {"items": items}, {"prefixItems": prefix})
+
+
+def _close(adapted: Schema, node: Schema, root: Schema, mode: StrictMode) -> None:
     if node.get("additionalProperties", "properties" not in node) is not False:
         raise NotStrictError("it has an object with free-form keys")
     fields = adapted.setdefault("properties", {})
     adapted["additionalProperties"] = False
-    if not dialect.optional_properties:
+    if not mode.optional_properties:
         for name in fields.keys() - node.get("required", ()):
             if not allows_null(node["properties"][name], root):
                 fields[name] = {"anyOf": [fields[name], {"type": "null"}]}

@@ -1,7 +1,7 @@
 """What an endpoint can do, and its quirks. Data only."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import msgspec
 from msgspec.structs import asdict, force_setattr
@@ -10,6 +10,20 @@ from turnpipe_wire.errors import ConfigError
 from turnpipe_wire.values.base import Value
 
 from .presets import PER_API, PRESETS
+
+_Option: TypeAlias = Literal[
+    "temperature",
+    "top_p",
+    "stop",
+    "seed",
+    "parallel_tool_calls",
+    "reasoning_effort",
+    "show_reasoning",
+    "logprobs",
+]
+_Dialect: TypeAlias = Literal[
+    "plain", "openai", "azure", "anthropic", "gemini", "llamacpp", "ollama"
+]
 
 
 class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,14 +47,27 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     )
     hosted_tools: Sequence[Literal["web_search", "image_generation"]] = ()
     structured_output: Literal["json_schema", "json_object", "none"] = "json_schema"
-    refused_options: Sequence[
-        Literal["temperature", "top_p", "stop", "seed", "parallel_tool_calls", "reasoning_effort"]
-    ] = ()
+    native_tools: bool = True
+    refused_options: Sequence[_Option] = ()
+    refused_fields: Sequence[str] = ()
+    min_output_tokens: int = 1
+    streams_logprobs_with_tools: bool = True
+    image_types: Sequence[str] = ()
+    media_sources: Sequence[Literal["data", "url", "file_id"]] = ("data", "url", "file_id")
 
+    # These say how a request is written.
+    schema_dialect: _Dialect | None = None
+    late_system_messages: Literal["in_place", "as_user", "first"] | None = None
+    alternating_roles: bool = False
+    media_in_results: bool = True
+    cache: Literal["5m", "1h"] | None = None
     omit_fields: Sequence[str] = ()
     max_tokens_field: str = "max_tokens"
     effort_field: str = "reasoning_effort"
     show_reasoning_field: str | None = None
+    seed_field: str = "seed"
+    cache_key_field: str | None = None
+    file_parts: Literal["nested", "document_url"] = "nested"
     call_id_length: int | None = None
     replay_reasoning: Literal["issued", "never", "always"] = "issued"
     stand_in_signature: str | None = None
@@ -50,6 +77,8 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # These say where a request goes, and how it carries its key.
     path: str | None = None
     stream_path: str | None = None
+    counts_tokens: bool = True
+    count_path: str | None = None
     headers_in_body: Sequence[str] = ()
     key_variable: str | None = None
     key_headers: Sequence[str] = ()

@@ -1,15 +1,22 @@
 """What a codec is told about the server that a request is for."""
 
 import hashlib
+import re
 from functools import lru_cache
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from turnpipe_wire.schema.dialect import Dialect
 from turnpipe_wire.values.items import Opaque
 
+from .dialects import DIALECTS
+from .models import ModelFacts, bare_name, family_fields, fields_of
+from .presets import PER_MODEL
 from .profile import Profile
 
+_MAX_MODELS = 64
 _BY = " by "  # In an origin, the vendor of the model follows this.
 
 
@@ -17,6 +24,7 @@ class Target(Struct, frozen=True):
     """`issuer` tells this API and base URL from all others, and is stamped on opaque state.
 
     A request's URL is `base_url`, a path, and `query`. `headers` are those that hold no secret.
+    A codec gets the target that `for_model` gives, where all that is known has been applied.
     """
 
     issuer: str
@@ -24,9 +32,38 @@ class Target(Struct, frozen=True):
     base_url: str
     query: str
     headers: dict[str, str]
+    model: ModelFacts = ModelFacts()
+    dialect: Dialect = Dialect()
+    # These are caches: of `for_model`, and of the wire form of recent lists of tools.
+    _by_model: dict[str, "Target"] = {}
+    recent_tools: dict[bytes, Any] = {}
 
     def __repr__(self) -> str:
         return f"Target({self.issuer})"  # The path and the query can hold a token.
+
+    def for_model(self, model: str) -> "Target":
+        if (target := self._by_model.get(model)) is None:
+            if len(self._by_model) >= _MAX_MODELS:
+                self._by_model.clear()
+            target = self._by_model[model] = self._applied(model)
+        return target
+
+    def _applied(self, model: str) -> "Target":
+        """Take the family's facts, and then what is particular to that model on this server."""
+        profile, api, name = self.profile, self.issuer.split(" ")[0], bare_name(model)
+        fields = dict(family_fields(model))
+        for presets, only_api, pattern, row in PER_MODEL:
+            if profile.name in presets and only_api in (None, api) and re.match(pattern, name):
+                fields |= row
+                preset = Profile.preset(profile.name, api)
+                for key, value in fields_of(Profile, row).items():
+                    if getattr(profile, key) == getattr(preset, key):  # A user's change stands.
+                        profile = replace(profile, **{key: value})
+        facts = ModelFacts(**fields_of(ModelFacts, fields))
+        rules = DIALECTS[profile.schema_dialect or facts.schema_dialect or "plain"]
+        dialect = Dialect(**rules | fields_of(Dialect, fields))
+        issuer = f"{self.issuer}{_BY}{facts.vendor}" if facts.vendor else self.issuer
+        return Target(issuer, profile, self.base_url, self.query, self.headers, facts, dialect)
 
     def issued(self, opaque: Opaque | None) -> TypeGuard[Opaque]:
         return opaque is not None and (

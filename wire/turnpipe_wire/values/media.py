@@ -1,5 +1,6 @@
 """Images and files, as parts of a message or of a tool result."""
 
+import codecs
 import hashlib
 import mimetypes
 import re
@@ -19,6 +20,16 @@ _SIGNATURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"(?s)RIFF....WEBP",
     "application/pdf": rb"%PDF-",
+}
+_TEXT_TYPE = re.compile(
+    r"text/.*|.*[+](json|xml|yaml)|application/(x-)?(nd)?"
+    r"(jsonl?|xml|yaml|toml|csv|sql|sh|shellscript|python(-code)?|(java|type|ecma)script|(la)?tex)"
+)
+_UNKNOWN_TYPE = "application/octet-stream"
+# UTF-32's mark begins with UTF-16's, so it comes first.
+_MARKED_ENCODINGS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 
 
@@ -113,20 +124,38 @@ class File(Media, frozen=True):
 
     @classmethod
     def from_path(cls, path: str | PathLike[str], media_type: str | None = None) -> Self:
-        """Read a file now. Anything that is valid UTF-8 is sent as plain text."""
+        """Read a file now. Any text file is sent as plain text."""
         data = _read(path)
         media_type = media_type or sniff(data) or _text_type(data) or mimetypes.guess_type(path)[0]
-        return cls(data, media_type or "application/octet-stream", filename=Path(path).name)
+        return cls(data, media_type or _UNKNOWN_TYPE, filename=Path(path).name)
 
     @property
     def text(self) -> str | None:
-        """The content, if this is a text file whose bytes are at hand."""
-        if self.data is None or not (self.media_type or "").startswith("text/"):
+        """The content, if this is a text file whose bytes are at hand.
+
+        Text is UTF-8, or has a byte order mark. Any other encoding is a `RequestError`.
+        """
+        if self.data is None or not is_text(self.data, self.media_type or ""):
             return None
-        try:
-            return self.data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise RequestError(f"save the text file {self.filename!r} as UTF-8") from None
+        if (text := decoded(self.data)) is None:
+            raise RequestError(f"save the text file {self.filename!r} as UTF-8")
+        return text
+
+
+def is_text(data: bytes, media_type: str) -> bool:
+    if media_type == _UNKNOWN_TYPE:
+        return not re.search(rb"[\x00-\x08]", data[:4096]) or _text_type(data) is not None
+    return _TEXT_TYPE.fullmatch(media_type.lower()) is not None
+
+
+def decoded(data: bytes) -> str | None:
+    marked = (name for name, marks in _MARKED_ENCODINGS.items() if data.startswith(marks))
+    try:
+        text = data.decode(next(marked, "utf-8-sig"))
+    except UnicodeDecodeError:
+        return None
+    # UTF-16 with no mark can pass for UTF-8, with a NUL beside each letter.
+    return None if text.count("\0") * 4 > len(text) else text
 
 
 def _read(path: str | PathLike[str]) -> bytes:
@@ -137,8 +166,4 @@ def _read(path: str | PathLike[str]) -> bytes:
 
 
 def _text_type(data: bytes) -> str | None:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return None
-    return "text/plain"
+    return None if decoded(data) is None else "text/plain"

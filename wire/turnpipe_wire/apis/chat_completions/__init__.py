@@ -31,7 +31,8 @@ CODEC = Codec(
     path=_PATH,
     reply_pattern=rb'"choices"|"chat\.completion',
     call_id=re.compile(f".{{1,{MAX_ID_LENGTH}}}"),
-    tool_kinds=("function",),
-    missing_options=(),
+    tool_kinds=("function", "custom"),
+    missing_media=(("image", "file_id"), ("file", "url")),
+    media_in_results="none",
     encode=_encode,
 )

@@ -6,12 +6,12 @@ from typing import Any
 from turnpipe_wire.apis.openai_shared import (
     data_url,
     inline_file,
+    joined_content,
     result_content,
-    text_files_as_text,
 )
 from turnpipe_wire.encode.post import JsonObject
-from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
+from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
     Call,
@@ -34,7 +34,6 @@ class Turns:
         self._target = target
         self._profile = target.profile
         self._messages: list[JsonObject] = []
-        self._result_media: list[JsonObject] = []
 
     def build(self, instructions: str | None, history: Sequence[Item]) -> list[JsonObject]:
         messages = self._messages
@@ -44,8 +43,6 @@ class Turns:
         item: Any
         for item in history:
             kind = type(item)
-            if self._result_media and kind is not ToolResult:
-                self._add_result_media()
             if kind is ToolResult or (kind is Message and item.role != "assistant"):
                 if turn:
                     self._add_turn(turn)
@@ -64,8 +61,6 @@ class Turns:
                 self._restore_reasoning(turn, item)
         if turn:
             self._add_turn(turn)
-        if self._result_media:
-            self._add_result_media()
         return messages
 
     def _add_turn(self, turn: JsonObject) -> None:
@@ -80,34 +75,26 @@ class Turns:
             if type(content := message.content) is str:
                 self._add_user(content)
             else:
-                self._add_user([_part(part) for part in text_files_as_text(content) if part])
+                self._add_user([_part(part, self._profile) for part in content if part])
         elif len(messages) == 1 and messages[0]["role"] == "system":
             messages[0]["content"] += f"\n\n{message.text}"  # Some templates allow only one.
         else:
             messages.append({"role": "system", "content": message.text})
 
     def _add_user(self, content: str | list[JsonObject]) -> None:
-        bridge = self._profile.assistant_after_results
-        if bridge and self._messages and self._messages[-1]["role"] == "tool":
-            self._messages.append({"role": "assistant", "content": bridge})
-        self._messages.append({"role": "user", "content": content})
+        messages, profile = self._messages, self._profile
+        if profile.assistant_after_results and messages and messages[-1]["role"] == "tool":
+            messages.append({"role": "assistant", "content": profile.assistant_after_results})
+        if profile.alternating_roles and messages and messages[-1]["role"] == "user":
+            messages[-1]["content"] = joined_content(messages[-1]["content"], content, "text")
+        else:
+            messages.append({"role": "user", "content": content})
 
     def _add_result(self, result: ToolResult) -> None:
         content = result.content
         if result.is_error or type(content) is not str:
-            parts = result_content(result)
-            content = text_of(parts)
-            # A tool message holds only text, so media follows in a user message.
-            if not isinstance(parts, str) and (
-                media := [_part(part) for part in parts if not isinstance(part, str)]
-            ):
-                self._result_media += [_part(f"From the result of {result.call_id}:"), *media]
-                content = content or "The result is attached to the next user message."
+            content = text_of(result_content(result))
         self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
-
-    def _add_result_media(self) -> None:
-        self._add_user(self._result_media)
-        self._result_media = []
 
     def _extend_text(self, turn: JsonObject, text: str) -> None:
         if not text:
@@ -143,17 +130,18 @@ class Turns:
         return wire
 
 
-def _part(part: Part) -> JsonObject:
+def _part(part: Part, profile: Profile) -> JsonObject:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if isinstance(part, Image):
-        if part.file_id:
-            raise RequestError("chat_completions takes no image by file id: send bytes or a URL")
         image: JsonObject = {"url": part.url or data_url(part)}
         if part.detail:
             image["detail"] = part.detail
         return {"type": "image_url", "image_url": image}
-    if part.url:
-        raise RequestError("chat_completions takes no file by URL: send its bytes or a file id")
+    if profile.file_parts == "document_url":
+        if part.file_id:
+            return {"type": "file", "file_id": part.file_id}
+        name = {"document_name": part.filename} if part.filename else {}
+        return {"type": "document_url", "document_url": part.url or data_url(part), **name}
     file = {"file_id": part.file_id} if part.file_id else inline_file(part)
     return {"type": "file", "file": file}

@@ -33,5 +33,12 @@ CODEC = Codec(
     call_id=re.compile("[A-Za-z0-9_-]{1,64}"),
     tool_kinds=("function", "web_search"),
     missing_options=("seed", "logprobs"),
+    has_text_documents=True,
+    media_in_results="successes",
+    count_path="messages/count_tokens",
+    count_fields=(
+        *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
+        *("cache_control", "mcp_servers", "context_management"),
+    ),
     encode=_encode,
 )

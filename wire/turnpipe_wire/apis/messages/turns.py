@@ -59,8 +59,6 @@ class Turns:
                 item.role if kind is Message else "user" if kind is ToolResult else "assistant"
             )
             if kind is Message:
-                if speaker != "user" and speaker != "assistant":
-                    continue
                 if type(text := item.content) is str and not item.citations:
                     new = [_Text(text)] if text and not text.isspace() else []
                 else:
@@ -93,6 +91,8 @@ class Turns:
             self._end_turn(paused=True)
         if not messages:
             raise RequestError("the request has no message with any content")
+        if messages[-1].role == "assistant":
+            _trim_end(messages[-1].content)
         return messages
 
     def prefix_digest(self) -> str:
@@ -117,11 +117,11 @@ class Turns:
         opaque = item.opaque
         if not self._target.issued(opaque):
             return []
-        if type(item) is Reasoning and (
-            self._target.profile.replay_reasoning == "never"
-            or (opaque.bound_to and opaque.bound_to != self.prefix_digest())
-        ):
-            return []
+        if type(item) is Reasoning:
+            policy = self._target.profile.replay_reasoning
+            is_bound = self._target.model.binds_thinking and opaque.bound_to and policy != "always"
+            if policy == "never" or (is_bound and opaque.bound_to != self.prefix_digest()):
+                return []
         return [opaque.data]
 
     def _end_turn(self, paused: bool) -> bool:
@@ -164,9 +164,19 @@ class Turns:
         return blocks
 
 
+def _trim_end(blocks: list[Any]) -> None:
+    """A request may not end in white space of the model's."""
+    if type(last := blocks[-1]) is _Text:
+        last.text = last.text.rstrip()
+    elif last.get("type") == "text":
+        blocks[-1] = last | {"text": last["text"].rstrip()}
+
+
 def _result(result: ToolResult) -> JsonObject:
     block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
     content = result.content if type(result.content) is str else _blocks(result.content)
+    if type(content) is str and content.isspace():
+        content = ""
     if content:
         block["content"] = content
     if result.is_error:
@@ -192,7 +202,5 @@ def _block(part: Part) -> JsonObject:
         source = {"type": "base64", "media_type": part.media_type, "data": part.data}
     if not isinstance(part, File):
         return {"type": "image", "source": source}
-    if source["type"] == "base64" and part.media_type != "application/pdf":
-        raise RequestError(f"the messages API takes PDF and text files, not {part.media_type}")
     title = {"title": part.filename} if part.filename else {}
     return {"type": "document", "source": source, **title}

@@ -32,5 +32,12 @@ CODEC = Codec(
     call_id=re.compile(".{1,64}"),
     tool_kinds=("function", "custom", "web_search", "image_generation"),
     missing_options=("stop", "seed"),
+    file_types=r"application/(pdf|rtf|msword|vnd\.(ms-|openxmlformats|oasis|apple).+)",
+    stored_history_fields=("previous_response_id", "conversation"),
+    count_path="responses/input_tokens",
+    count_fields=(
+        *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls"),
+        *("text", "reasoning", "previous_response_id", "conversation"),
+    ),
     encode=_encode,
 )

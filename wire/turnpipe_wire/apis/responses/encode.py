@@ -1,39 +1,50 @@
 """A request as a Responses body."""
 
-import hashlib
 from collections.abc import Sequence
 
 from turnpipe_wire.apis.openai_shared import (
-    STRICT,
+    add_cache_mark,
     instructions_for,
+    parameters_of,
     schema_format,
+    short_cache_key,
     wants_json_object,
 )
 from turnpipe_wire.encode.post import JsonObject
-from turnpipe_wire.jsonio import encode as to_json
-from turnpipe_wire.schema.strict import strict_if_possible
+from turnpipe_wire.encode.tools import wire_tools
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
-from turnpipe_wire.values.tools import AnyTool, CustomTool, NativeTool, Tool, WebSearch
+from turnpipe_wire.values.tools import (
+    AnyTool,
+    CustomTool,
+    ImageGeneration,
+    NativeTool,
+    Tool,
+    WebSearch,
+)
 
-from .turns import input_items
-
-_MAX_CACHE_KEY = 64
+from .turns import alternating, input_items
 
 
 def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> JsonObject:
     body: JsonObject = {"model": request.model}
-    if instructions := instructions_for(request, target):
+    instructions, items = instructions_for(request, target), input_items(history, target)
+    if target.profile.alternating_roles:
+        instructions, items = alternating(instructions, items)
+    if instructions and target.model.caches_instructions:
         body["instructions"] = instructions
-    body["input"] = input_items(history, target)
+    elif instructions:
+        items.insert(0, {"type": "message", "role": "developer", "content": instructions})
+    body["input"] = items
     body["store"] = False
-    body["include"] = ("reasoning.encrypted_content",)
+    if target.model.reasons:
+        body["include"] = ("reasoning.encrypted_content",)
     if request.logprobs is not None:
-        body["include"] += ("message.output_text.logprobs",)
+        body["include"] = (*body.get("include", ()), "message.output_text.logprobs")
         body["top_logprobs"] = request.logprobs
     if request.tools:
-        body["tools"] = [_tool(tool) for tool in request.tools]
+        body["tools"] = wire_tools(request, target, _tool).for_body(request)
         if request.tool_choice:
             body["tool_choice"] = _tool_choice(request.tool_choice, request.tools)
         if request.parallel_tool_calls is not None:
@@ -41,28 +52,25 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Json
     if wants_json_object(request, target):
         body["text"] = {"format": {"type": "json_object"}}
     elif request.schema is not None:
-        body["text"] = {"format": {"type": "json_schema", **schema_format(request.schema)}}
+        body["text"] = {"format": {"type": "json_schema", **schema_format(request.schema, target)}}
     if request.reasoning_effort:
         body["reasoning"] = {"effort": request.reasoning_effort}
-    if request.show_reasoning:
+    if request.show_reasoning and target.model.reasons:
         body.setdefault("reasoning", {})["summary"] = "auto"
-    if key := request.cache_key:
-        too_long = len(key) > _MAX_CACHE_KEY
-        body["prompt_cache_key"] = hashlib.sha256(to_json(key)).hexdigest() if too_long else key
+    if request.cache_key:
+        body["prompt_cache_key"] = short_cache_key(request.cache_key)
+    if target.model.caches_when_asked:
+        add_cache_mark(body, request, target)
     for option in "max_output_tokens", "temperature", "top_p":
         if (value := getattr(request, option)) is not None:
             body[option] = value
     return body
 
 
-def _tool(tool: AnyTool) -> JsonObject:
+def _tool(tool: Tool | CustomTool | WebSearch | ImageGeneration, target: Target) -> JsonObject:
     wire: JsonObject
-    if isinstance(tool, NativeTool):
-        return tool.definition
     if isinstance(tool, Tool):
-        schema, strict = (
-            strict_if_possible(tool.parameters, STRICT) if tool.strict else (tool.parameters, False)
-        )
+        schema, strict = parameters_of(tool, target)
         wire = {"type": "function", "name": tool.name, "parameters": schema, "strict": strict}
     elif isinstance(tool, CustomTool):
         wire = {"type": "custom", "name": tool.name}

@@ -12,6 +12,7 @@ import msgspec
 
 from turnpipe_wire.apis.openai_shared import data_url
 from turnpipe_wire.decode.decoder import Raw, member, text_or_none
+from turnpipe_wire.encode.media import has_media
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.values.items import ToolResult, text_of
 from turnpipe_wire.values.media import Image
@@ -82,17 +83,16 @@ def answer(call: Raw, result: ToolResult) -> JsonObject | None:
     return {"type": f"{call['type']}_output", "call_id": result.call_id, **fields, **caller}
 
 
-def _has_media(result: ToolResult) -> bool:
-    content = result.content
-    return not (isinstance(content, str) or all(isinstance(part, str) for part in content))
-
-
 def _text_output(call: Raw, result: ToolResult, text: str, given: Any) -> JsonObject | None:
-    return None if _has_media(result) else {"output": f"Error: {text}" if result.is_error else text}
+    return (
+        None
+        if has_media(result.content)
+        else {"output": f"Error: {text}" if result.is_error else text}
+    )
 
 
 def _shell(call: Raw, result: ToolResult, text: str, given: Any) -> JsonObject | None:
-    if _has_media(result):
+    if has_media(result.content):
         return None
     runs = member(given, "output") or given
     runs = runs if isinstance(runs, list) else [runs]
@@ -123,7 +123,7 @@ def _is_run(value: Any) -> bool:
 
 
 def _patch(call: Raw, result: ToolResult, text: str, given: Any) -> JsonObject | None:
-    if _has_media(result):
+    if has_media(result.content):
         return None
     failed = result.is_error or member(given, "status") == "failed"
     return {"status": "failed" if failed else "completed", **({"output": text} if text else {})}

@@ -6,8 +6,8 @@ from typing import Any
 from turnpipe_wire.apis.openai_shared import (
     data_url,
     inline_file,
+    joined_content,
     result_content,
-    text_files_as_text,
 )
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
@@ -36,6 +36,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
     """Reasoning goes back only with what followed it, and item ids only with their reasoning."""
     wire: list[JsonObject] = []
     custom_calls = set()
+    takes_custom_calls = "custom" in target.profile.tool_kinds
     answers: dict[str, JsonObject] = {}  # These answer calls of the provider's own tools.
     results: dict[str, ToolResult] | None = None
     reasoning: list[JsonObject] = []  # Waits for an item to follow it.
@@ -69,7 +70,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             else:  # As a function's call it takes any result, such as an error with no screenshot.
                 intact = False
             own = None
-        if kind is ToolCall:
+        if kind is ToolCall or (kind is CustomToolCall and not (own or takes_custom_calls)):
             arguments = to_json(item.arguments).decode()
             entry = entry or {
                 "type": "function_call",
@@ -98,6 +99,26 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
         elif entry:
             wire.append(entry)
     return wire
+
+
+def alternating(
+    instructions: str | None, items: list[JsonObject]
+) -> tuple[str | None, list[JsonObject]]:
+    """Join neighbours of one role, and make the leading system messages part of *instructions*."""
+    joined: list[JsonObject] = []
+    for item in items:
+        role = item.get("role")
+        if not joined and role in ("system", "developer"):
+            content = item["content"]
+            text = content if isinstance(content, str) else "".join(p["text"] for p in content)
+            instructions = f"{instructions}\n\n{text}" if instructions else text
+        elif role and joined and joined[-1].get("role") == role:
+            text_type = "output_text" if role == "assistant" else "input_text"
+            content = joined_content(joined[-1]["content"], item["content"], text_type)
+            joined[-1] = joined[-1] | {"content": content}
+        else:
+            joined.append(item)
+    return instructions, joined
 
 
 def _before_calls(wire: list[JsonObject]) -> int:
@@ -167,7 +188,7 @@ def _result(result: ToolResult, custom: bool) -> JsonObject:
 
 
 def _content(content: Content) -> list[JsonObject]:
-    return [_part(part) for part in text_files_as_text(content) if part]
+    return [_part(part) for part in content if part]
 
 
 def _part(part: Part) -> JsonObject:
