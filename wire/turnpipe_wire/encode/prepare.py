@@ -139,7 +139,7 @@ def _wrong(option: str, expected: str, value: object) -> RequestError:
 
 
 def _check_tools(request: LLMRequest, codec: Codec, profile: Profile) -> None:
-    for tool_type in dict.fromkeys(map(type, request.tools)):
+    for tool_type in dict.fromkeys([type(tool) for tool in request.tools]):
         kind = tool_type.kind
         if tool_type is NativeTool:
             _check_native_tools(request, codec)

@@ -38,7 +38,7 @@ _GRAMMAR_PATTERN = re.compile(rf"\^(?:(?:{_GRAMMAR_ATOM}|\)){_GRAMMAR_REPEAT}|[(
 
 def normalized(schema: Schema, dialect: Dialect, is_tool: bool) -> Schema:
     walk = _Walk(schema, dialect, careful=False)
-    result = walk.node(schema, ())
+    result: Schema = walk.node(schema, ())
     # Folding a root moves its branches and loosens it, which matters to what refers to them.
     folds = is_tool and not dialect.root_combinators and not schema.keys().isdisjoint(COMBINATORS)
     if walk.loosened or (walk.has_pointers and (folds or result != schema)):

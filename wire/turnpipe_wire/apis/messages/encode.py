@@ -1,6 +1,7 @@
 """A request as a Messages body."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from turnpipe_wire.decode.decoder import member
 from turnpipe_wire.encode.post import JsonObject, cache_mark, merged
@@ -82,7 +83,7 @@ def encode(
 def _preamble(body: JsonObject, request: LLMRequest) -> list[object]:
     """What comes before the messages. A cache mark binds no thinking, so it is always the same."""
     fields = merged(body, request.extra) if request.extra else body
-    system = fields.get("system")
+    system: Any = fields.get("system")
     if system and system is body.get("system"):
         system = [*system[:-1], system[-1] | {"cache_control": cache_mark("5m")}]
     return [fields.get("tools"), system]
@@ -92,9 +93,10 @@ def _cache_marks(
     request: LLMRequest, target: Target, tools: list[JsonObject]
 ) -> tuple[JsonObject | None, JsonObject | None]:
     """Return the marks for the system block and for the conversation's end, as far as they fit."""
-    ttl = request.cache
+    ttl: object = request.cache
     if ttl is None:
-        ttl = member(member(request.extra, "cache_control"), "ttl") or target.profile.cache or "5m"
+        given = request.extra and member(request.extra.get("cache_control"), "ttl")
+        ttl = given or target.profile.cache or "5m"
     if not ttl:
         return None, None
     mark = cache_mark(ttl)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from turnpipe_wire.encode.history import as_user, is_system
+from turnpipe_wire.encode.media import has_media
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Call, Item, Message, ToolResult
@@ -15,6 +16,8 @@ def split_system(
 ) -> tuple[list[JsonObject], Sequence[Item]]:
     """Return the blocks of the `system` field, and the rest of the history."""
     front = [m for m in history if type(m) is Message and m.role in _ROLES]
+    if not (front or instructions):
+        return [], history
     if front:
         placement = target.profile.late_system_messages or target.model.late_system
         if placement == "first":
@@ -54,7 +57,5 @@ def _in_place(history: Sequence[Item]) -> list[Item]:
 
 def _has_content(item: Item) -> bool:
     if type(item) is Message:
-        return bool(item.text.strip()) or (
-            not isinstance(item.content, str) and item.role == "user"
-        )
+        return bool(item.text.strip()) or has_media(item.content)
     return isinstance(item, Call)
