@@ -1,7 +1,6 @@
 """A request as a Messages body."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from turnpipe_wire.decode.decoder import member
 from turnpipe_wire.encode.post import JsonObject, cache_mark, merged
@@ -83,8 +82,8 @@ def encode(
 def _preamble(body: JsonObject, request: LLMRequest) -> list[object]:
     """What comes before the messages. A cache mark binds no thinking, so it is always the same."""
     fields = merged(body, request.extra) if request.extra else body
-    system: Any = fields.get("system")
-    if system and system is body.get("system"):
+    system = fields.get("system")
+    if isinstance(system, list) and system is body.get("system"):
         system = [*system[:-1], system[-1] | {"cache_control": cache_mark("5m")}]
     return [fields.get("tools"), system]
 
