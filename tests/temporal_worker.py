@@ -1,6 +1,7 @@
 """A worker process for the test that kills one: CONFIG BASE_URL LOG."""
 
 import asyncio
+import random
 import sys
 from datetime import timedelta
 
@@ -21,6 +22,31 @@ class Quick:
 
 
 @workflow.defn
+class Long:
+    """Takes many turns, and compacts when it has more than *most_items*."""
+
+    @workflow.run
+    async def run(self, most_items: int) -> str:
+        async def compact(request):
+            if len(request.input) <= most_items:
+                return request
+            summary = await temporal.call_model(request.add("Sum up."))
+            return request.replace(input=summary.text)
+
+        outcome = await temporal.run_tools(
+            "Go.", max_turns=400, before_turn=compact, heartbeat_timeout=timedelta(seconds=8)
+        )
+        return outcome.response.text
+
+
+@workflow.defn
+class Impatient:
+    @workflow.run
+    async def run(self, request: str) -> tp.RunDone:
+        return await temporal.run_tools(request, start_to_close_timeout=timedelta(seconds=3))
+
+
+@workflow.defn
 class OneCall:
     @workflow.run
     async def run(self, requests: list[tp.LLMRequest]) -> list[tp.LLMResponse]:
@@ -29,6 +55,10 @@ class OneCall:
             "cancellation_type": workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         }
         return [await temporal.call_model(request, **options) for request in requests]
+
+
+def read(number: int) -> str:
+    return random.Random(number).randbytes(6000).hex()
 
 
 async def main(config, base_url, log):
@@ -41,9 +71,9 @@ async def main(config, base_url, log):
         async with temporal.create_worker(
             client,
             llm,
-            [double],
+            [double, read],
             task_queue="shared",
-            workflows=[Quick],
+            workflows=[Quick, Long],
             max_concurrent_activities=300,
         ):
             print("ready", flush=True)

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 import os
 import shutil
@@ -6,17 +7,26 @@ import subprocess
 import sys
 import threading
 import uuid
+import zlib
 from collections import Counter
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import pytest
-from temporalio.client import WorkflowFailureError, WorkflowHistory
+from temporalio.api.common.v1 import Payload
+from temporalio.client import (
+    Client,
+    WorkflowFailureError,
+    WorkflowHistory,
+    WorkflowUpdateFailedError,
+)
+from temporalio.converter import ExternalStorage, PayloadCodec, StorageDriver, StorageDriverClaim
 from temporalio.worker import Replayer
 
 import turnpipe as tp
 from strategies import frames_of
-from support import PARIS, PNG, ROOT, WEATHER, cli, eventually
-from temporal_worker import OneCall, Quick
+from support import PARIS, PNG, ROME, ROOT, WEATHER, cli, eventually, failure_of
+from temporal_worker import Impatient, Long, OneCall, Quick, read
 from test_media import BODY as IMAGE_REPLY
 from test_media import ENCODED
 from turnpipe import temporal
@@ -41,13 +51,40 @@ async def client(tmp_path_factory):
         yield client
 
 
-async def run(client, llm, request="Hi", functions=TOOLS, **options):
-    name = str(uuid.uuid4())
-    async with temporal.create_worker(client, llm, functions, task_queue=name, **options):
-        handle = await client.start_workflow(
-            temporal.ToolWorkflow.run, request, id=name, task_queue=name
-        )
+@asynccontextmanager
+async def started(client, llm, *args, functions=TOOLS, kind=temporal.ToolWorkflow, **options):
+    name, own = str(uuid.uuid4()), [Long, Impatient]
+    async with temporal.create_worker(
+        client, llm, functions, task_queue=name, workflows=own, **options
+    ):
+        yield await client.start_workflow(kind.run, args=args, id=name, task_queue=name)
+
+
+async def run(client, llm, request="Hi", *args, **options):
+    async with started(client, llm, request, *args, **options) as handle:
         return await handle.result(), await handle.fetch_history()
+
+
+@contextmanager
+def two_workers(client, server, folder):
+    config = folder / "remote.toml"
+    config.write_text(
+        f'[temporal]\nmode = "remote"\naddress = "{client.service_client.config.target_host}"'
+    )
+    program = Path(__file__).with_name("temporal_worker.py")
+    command = [sys.executable, program, config, server.base_url, folder / "tools.log"]
+    workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    try:
+        assert [worker.stdout.readline() for worker in workers] == [b"ready\n"] * 2
+        yield workers
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.communicate()
+
+
+def results_in(request):
+    return [item for item in request.input if isinstance(item, tp.ToolResult)]
 
 
 def payloads(history):
@@ -168,21 +205,9 @@ async def test_200_workflows_survive_the_death_of_a_worker(client, tmp_path):
         await eventually(killed.is_set, 200)
         yield b"".join(frames[5:])
 
-    config, log = tmp_path / "remote.toml", tmp_path / "tools.log"
-    config.write_text(
-        f'[temporal]\nmode = "remote"\naddress = "{client.service_client.config.target_host}"'
-    )
+    log = tmp_path / "tools.log"
     with ScriptedServer(script) as server:
-        command = [
-            sys.executable,
-            Path(__file__).with_name("temporal_worker.py"),
-            config,
-            server.base_url,
-            log,
-        ]
-        workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
-        try:
-            assert [worker.stdout.readline() for worker in workers] == [b"ready\n"] * 2
+        with two_workers(client, server, tmp_path) as workers:
             handles = [
                 await client.start_workflow(
                     Quick.run, tp.LLMRequest(str(n)), id=f"w{n}", task_queue="shared"
@@ -194,10 +219,6 @@ async def test_200_workflows_survive_the_death_of_a_worker(client, tmp_path):
             workers[0].wait()
             killed.set()
             outcomes = await asyncio.gather(*(handle.result() for handle in handles))
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.communicate()
     assert [outcome.response.text for outcome in outcomes] == [f"It is {2 * n}" for n in range(200)]
     assert sorted(map(int, log.read_text().split())) == list(range(200))
     assert {calls[n, "message"] for n in range(200)} == {1}
@@ -218,3 +239,172 @@ def test_a_bad_temporal_table_says_what_to_do(tmp_path, table, words):
     )
     result = cli("demo", "--config", tmp_path / "c.toml")
     assert result.returncode == 2 and words in result.stderr
+
+
+async def test_300_turns_of_12_kb_finish_through_the_death_of_a_worker(client, tmp_path):
+    sizes = []
+
+    def script(request):
+        server.requests.clear()  # They would fill the memory.
+        sizes.append(len(request.raw))
+        done = request.raw.count(b"function_call_output")
+        if len(sizes) == 250:
+            workers[0].kill()
+        if done < 300:
+            return tp.ToolCall(f"c{done}", "read", {"number": done})
+        outputs = [item["output"] for item in request.body["input"] if "output" in item]
+        return "Whole." if outputs == [*map(read, range(300))] else "Damaged."
+
+    with ScriptedServer(script) as server, two_workers(client, server, tmp_path) as workers:
+        handle = await client.start_workflow(Long.run, 9999, id="long", task_queue="shared")
+        assert await handle.result() == "Whole."
+    assert len(payloads(await handle.fetch_history())) < 1.5 * sizes[-1]
+
+
+async def test_before_turn_compacts_with_the_model_and_the_history_replays(client):
+    def script(request):
+        if request.input[-1] == tp.Message("user", "Sum up."):
+            return f"{len(results_in(request))} read"
+        return "Done." if len(llm.requests) > 9 else tp.ToolCall("c", "read", {"number": 1})
+
+    llm, events = FakeLLM(script), []
+    answer, history = await run(client, llm, 8, functions=[read], kind=Long, on_event=events.append)
+    assert (answer, llm.requests[5].input) == ("Done.", (tp.Message("user", "4 read"),))
+    ids = [event.id for event in events if isinstance(event, tp.ToolCall)]
+    assert len(set(ids)) == len(ids) == 8
+    assert ids == [event.call_id for event in events if isinstance(event, tp.ToolResult)]
+    options = {"data_converter": temporal.DATA_CONVERTER, "workflow_runner": temporal.RUNNER}
+    await Replayer(workflows=[Long], **options).replay_workflow(history)
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+async def test_a_paused_call_waits_for_an_update(client, parallel):
+    ran = []
+
+    async def ask(call, run):
+        raise tp.Pause
+
+    async def note(call, run):
+        ran.append(call.id)
+        return await run(call)
+
+    async def waiting(*calls):
+        async with asyncio.timeout(30):
+            while sorted(await temporal.open_calls(handle), key=lambda c: c.id) != list(calls):
+                await asyncio.sleep(0.05)
+
+    llm = FakeLLM([Reply(calls=[PARIS, ROME]), "Done."])
+    async with started(
+        client, llm, "Hi", {"parallel": parallel}, tool_stages=[ask, note]
+    ) as handle:
+        await waiting(*[PARIS, ROME][: 1 + parallel])
+        assert (await temporal.run_state(handle)).history.open_calls == (PARIS, ROME)
+        await temporal.approve(handle, PARIS.id)
+        await failure_of(temporal.approve(handle, PARIS.id), WorkflowUpdateFailedError)
+        await waiting(ROME)
+        await temporal.deny(handle, ROME.id, "Not Rome.")
+        outcome = await handle.result()
+    assert ran == [PARIS.id] and results_in(outcome.history) == [
+        tp.ToolResult(PARIS.id, "sunny"),
+        tp.ToolResult(ROME.id, "Not Rome.", is_error=True),
+    ]
+
+
+async def test_the_workflow_takes_the_loops_options(client):
+    release = threading.Event()
+    llm, request = FakeLLM([*[PARIS] * 21, "Done."]), tp.LLMRequest(["Hi", PARIS, ROME])
+    options = {"max_turns": 22, "resume": True, "tool_timeout": 0.5}
+    tools = [(WEATHER, lambda _: bool(llm.requests) or release.wait(60))]
+    outcome, _ = await run(client, llm, request, options, functions=tools)
+    release.set()
+    timed_out, skipped, *later = results_in(outcome.history)
+    assert "timed out" in timed_out.content and "not run" in skipped.content and len(later) == 21
+    for wrong in {"turns": 1}, {"parallel": ["typo"]}:
+        error = await failure_of(run(client, llm, "Hi", wrong), WorkflowFailureError)
+        assert error.cause.type == "RequestError"
+
+
+async def test_a_tool_runs_once_however_it_fails(client):
+    ran = []
+
+    async def act(how: str):
+        ran.append(how)
+        if how == "cancelled":
+            raise asyncio.CancelledError
+        if how == "exit":
+            sys.exit(2)
+        if how == "slow":
+            await asyncio.sleep(60)
+        return "x" * 3_000_000
+
+    ways = ["cancelled", "exit", "slow", "huge"]
+    llm = FakeLLM([Reply(calls=[tp.ToolCall(how, "act", {"how": how}) for how in ways]), "Done."])
+    outcome, _ = await run(client, llm, functions=[act], kind=Impatient)
+    assert ran == ways and all(result.is_error for result in results_in(outcome.history))
+
+
+async def test_usage_counts_the_attempts_that_temporal_retried(client):
+    cut = Reply("a b", cut_after=1, usage=tp.Usage(100, 0))
+    script = [cut, Reply(calls=[PARIS], usage=tp.Usage(10, 0)), cut, tp.ProviderError("no")]
+    async with started(client, FakeLLM(script, api="messages"), "Hi") as handle:
+        await failure_of(handle.result(), WorkflowFailureError)
+        history, usage = await temporal.run_state(handle)
+    assert (len(results_in(history)), usage.input_tokens) == (1, 210)
+
+
+@pytest.mark.parametrize("max_turns", [1, 2])
+async def test_a_history_too_large_to_return_is_read_by_query(client, max_turns):
+    llm = FakeLLM([Reply(calls=[PARIS, ROME]), "Done."])
+    tools = [(WEATHER, lambda _: "x" * 1_500_000)]
+    async with started(client, llm, "Hi", {"max_turns": max_turns}, functions=tools) as handle:
+        if max_turns == 1:
+            stand_in = (await failure_of(handle.result(), WorkflowFailureError)).cause.details[0]
+        else:
+            stand_in = (await handle.result()).history
+        history, _ = await temporal.run_state(handle)
+    assert [len(result.content) for result in results_in(history)] == [1_500_000] * 2
+    assert "run_state" in str(await failure_of(llm.invoke(stand_in.add("More.")), tp.RequestError))
+
+
+class Compression(PayloadCodec):
+    async def encode(self, payloads):
+        return [Payload(data=zlib.compress(p.SerializeToString())) for p in payloads]
+
+    async def decode(self, payloads):
+        return [Payload.FromString(zlib.decompress(p.data)) for p in payloads]
+
+
+class Memory(StorageDriver):
+    def __init__(self):
+        self.kept = []
+
+    def name(self):
+        return "memory"
+
+    async def store(self, context, payloads):
+        self.kept += [payload.SerializeToString() for payload in payloads]
+        numbers = range(len(self.kept) - len(payloads), len(self.kept))
+        return [StorageDriverClaim({"number": str(number)}) for number in numbers]
+
+    async def retrieve(self, context, claims):
+        return [Payload.FromString(self.kept[int(claim.claim_data["number"])]) for claim in claims]
+
+
+@pytest.mark.parametrize("means", ["payload_codec", "external_storage"])
+async def test_a_codec_or_external_storage_lifts_the_size_limit(client, means):
+    means = {means: Compression() if means == "payload_codec" else ExternalStorage([Memory()])}
+    converter = dataclasses.replace(temporal.DATA_CONVERTER, **means)
+    client = Client(**client.config() | {"data_converter": converter})
+    tools = [(WEATHER, lambda _: "x" * 3_000_000)]
+    outcome, _ = await run(client, FakeLLM([PARIS, "Done."]), functions=tools)
+    assert len(results_in(outcome.history)[0].content) == 3_000_000
+
+
+async def test_a_native_tool_and_a_deferred_schema(client):
+    bash = tp.NativeTool("messages", {"type": "bash_20250124", "name": "bash"})
+    llm = FakeLLM([tp.ToolCall("c", "bash", {"command": "ls"}), "A file.", "{}"], api="messages")
+    request = tp.LLMRequest("Hi", schema={"type": "object", "properties": {}})
+    outcome, _ = await run(client, llm, request, functions=[(bash, lambda a: a["command"])])
+    assert (results_in(outcome.history)[0].content, outcome.response.text) == ("ls", "{}")
+    sent = [(request.tools, request.schema) for request in llm.requests]
+    assert sent == [((bash,), None), ((bash,), None), ((), request.schema)]
