@@ -49,7 +49,7 @@ from turnpipe_wire.values.events import (
     TextDelta,
     ToolCallDelta,
 )
-from turnpipe_wire.values.info import LLMModelInfo
+from turnpipe_wire.values.info import LLMModelInfo, TokenCount
 from turnpipe_wire.values.items import (
     Call,
     Citation,
@@ -184,6 +184,7 @@ __all__ = [
     "Stage",
     "SystemOne",
     "TextDelta",
+    "TokenCount",
     "TokenLogprob",
     "Tool",
     "ToolCall",

@@ -16,7 +16,7 @@ from turnpipe_wire.apis import DEFAULT_API
 from turnpipe_wire.client import Greeting, WireClient
 from turnpipe_wire.errors import ConfigError
 from turnpipe_wire.http.messages import HttpRequest
-from turnpipe_wire.values.info import LLMModelInfo
+from turnpipe_wire.values.info import LLMModelInfo, TokenCount
 from turnpipe_wire.values.request import LLMRequest, as_request
 from turnpipe_wire.values.response import LLMResponse
 
@@ -109,6 +109,33 @@ class LLM:
         request, _ = encode_wire_names(self._defaults.applied_to(as_request(request)))
         http_request, _ = self.chain.client.encode(request, stream)
         return self._credentials.masked(http_request)
+
+    async def count_tokens(self, request: LLMRequest | str) -> TokenCount:
+        """Return the size of a request's prompt, without calling the model or your stages.
+
+        The server counts it if it has a route for that. Otherwise this is an estimate, and the
+        result's `exact` is false.
+        """
+        from turnpipe_wire.token_count import count_tokens
+
+        request, _ = encode_wire_names(self._defaults.applied_to(as_request(request)))
+        if self.artifacts is not None:
+            request = await StoreArtifacts(self.artifacts).loaded(request)
+        return await count_tokens(request, self.chain.client)
+
+    async def discover(self) -> Self:
+        """Ask the server about itself, and return an LLM with its profile, models and window.
+
+        What you configured stands, except a window that is larger than the real one. The window
+        is that of this LLM's model, which Ollama is made to load. The two LLMs share their
+        connections, so close either.
+        """
+        from .config.discovered import discovered_options
+
+        changes = await discovered_options(self._options, self.chain.client, self.info.model)
+        found = self.with_options(**changes)
+        found._is_view = self._is_view
+        return found
 
     async def aclose(self) -> None:
         """Close this event loop's connections: idle ones now, and the rest as their calls end.

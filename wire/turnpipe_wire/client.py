@@ -22,9 +22,20 @@ _QUESTION_TIMEOUT = 3.0
 _WAIT_AFTER_NO_ANSWER = 30.0
 
 
-class _LoadedModel(Struct):
-    name: str
-    context_length: int
+class _Settings(Struct):
+    context_length: int | None = None
+
+
+class _Instance(Struct):
+    config: _Settings
+
+
+class _LoadedModel(_Settings):
+    """Ollama lists the loaded models by `name`, and LM Studio all of its models by `key`."""
+
+    name: str | None = None
+    key: str | None = None
+    loaded_instances: tuple[_Instance, ...] = ()
 
 
 class _LoadedModels(Struct):
@@ -75,9 +86,11 @@ class WireClient(Struct, frozen=True):
             loaded = msgspec.json.decode(await self._ask(path) or b"", type=_LoadedModels).models
         except (ValueError, RecursionError):
             return None
-        return next(
-            (m.context_length for m in loaded if m.name in (model, f"{model}:latest")), None
-        )
+        for entry in loaded:
+            if (entry.name or entry.key) in (model, f"{model}:latest"):
+                instances = entry.loaded_instances
+                return (instances[0].config if instances else entry).context_length
+        return None
 
     async def _ask(self, path: str) -> bytes | None:
         """GET one of the server's own routes. Return b"" if it has none, or None for no answer."""

@@ -18,6 +18,7 @@ from turnpipe_wire.errors import (
     RetryableProviderError,
 )
 from turnpipe_wire.http.errors import NOT_SENT
+from turnpipe_wire.servers.presets import MARKS
 from turnpipe_wire.values.events import ReasoningDelta, TextDelta
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.tools import Tool
@@ -55,7 +56,7 @@ def main(arguments: Namespace) -> int:
     if findings[best.info.api]["served"] != "yes":
         raise ProviderError("no API answered: the reasons are above")
     say()
-    _print_config(best, options)
+    _print_config(asyncio.run(_discovered(best)), options)
     return 0
 
 
@@ -65,6 +66,15 @@ async def _examine_all(llms: list[LLM]) -> dict[str, dict[str, str]]:
         async with llm:
             findings[llm.info.api] = await _examine(llm)
     return findings
+
+
+async def _discovered(llm: LLM) -> LLM:
+    async with llm:
+        try:
+            return await llm.discover()
+        except ProviderError as error:
+            note(f"The server did not describe itself ({' '.join(str(error).split())})")
+            return llm
 
 
 async def _examine(llm: LLM) -> dict[str, str]:
@@ -116,20 +126,20 @@ async def _examine(llm: LLM) -> dict[str, str]:
 
 def _print_config(llm: LLM, options: dict[str, Any]) -> None:
     table = llm.info.provider
-    values = {"base_url": options.get("base_url"), "model": llm.info.model}
+    values: dict[str, Any] = {"base_url": options.get("base_url"), "model": llm.info.model}
     if len(TABLES[table]) > 1:
         values["api"] = llm.info.api
-    values |= {key: options.get(key) for key in ("api_key_env", "context_window_tokens")}
+    values["api_key_env"] = options.get("api_key_env")
+    if "profile" not in options and llm.profile.name in MARKS:
+        values["profile"] = llm.profile.name
+    values["context_window_tokens"] = llm.catalog.configured_window
     say(f"[{table}]")
     for key, value in values.items():
         if value is not None:
             say(f"{key} = {json.dumps(value, ensure_ascii=False)}")
     if kept := sorted(options.keys() & {"profile", "headers"}):
         say(f"# Keep the config file's {' and '.join(kept)}, which these findings rest on.")
-    if llm.profile.name == "neutral":
-        say("# Name the server, so that what it would ignore is refused: ollama, llamacpp, vllm...")
-        say('# profile = "ollama"')
     if llm.catalog.window_is_guess():
         say(f"# The context window is only a guess: {llm.info.context_window_tokens:,} tokens.")
-        say("# Set the server's real one. Ollama cuts a longer prompt silently.")
+        say("# Set the server's real one, so that a prompt that cannot fit is refused unsent.")
         say("# context_window_tokens = 4096")

@@ -32,15 +32,18 @@ class StoreArtifacts:
         self._store = store
 
     async def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        items = [await self._loaded(item) if _refs(item) else item for item in request.input]
         saved: dict[bytes, Image] = {}
-        async for event in send(request.replace(input=tuple(items))):
+        async for event in send(await self.loaded(request)):
             if type(event) is HostedToolCall:
                 event = await self._stored(event, saved)
             elif type(event) is Done:
                 output = [await self._stored(item, saved) for item in event.response.output]
                 event = Done(replace(event.response, output=output))
             yield event
+
+    async def loaded(self, request: LLMRequest) -> LLMRequest:
+        items = [await self._loaded(item) if _refs(item) else item for item in request.input]
+        return request.replace(input=tuple(items))
 
     async def _stored(self, item: Any, saved: dict[bytes, Image]) -> Any:
         if not (isinstance(item, HostedToolCall) and item.image and (data := item.image.data)):

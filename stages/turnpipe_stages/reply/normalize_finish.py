@@ -15,7 +15,7 @@ from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.response import Finish, LLMResponse, Outcome
 
 from .prompt_checks import check_prompt_was_read, may_cut_prompts
-from .request_checks import check_tool_options, check_tools_were_usable
+from .request_checks import check_documents_were_read, check_tool_options, check_tools_were_usable
 
 _CALL_TYPES = frozenset({ToolCall, CustomToolCall, BrokenCall})
 _FINISHES = {finish.value: finish for finish in Finish}
@@ -42,6 +42,8 @@ async def normalize_finish(request: LLMRequest, send: Send) -> AsyncIterator[Eve
             await check_prompt_was_read(request, exchanges[-1], response.usage.input_tokens)
         if needs_schema_with_tools(request) and not response.tool_calls:
             await check_tools_were_usable(exchanges[-1], response)
+        if end.was_sent_documents:
+            await check_documents_were_read(exchanges[-1], response)
         outcome = "done"
     except ProviderError as error:
         # An error from `decode` is ready to show. One from a stage above it may quote the reply.

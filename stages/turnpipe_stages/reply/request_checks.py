@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from turnpipe_stages.ledger import Exchange
 from turnpipe_wire.errors import InvalidOutputError
+from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.servers.recognition import is_hinted_by
 from turnpipe_wire.values.items import HostedToolCall, Message, OpaqueItem, ToolResult
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
@@ -40,6 +41,22 @@ async def check_tools_were_usable(exchange: Exchange, response: LLMResponse) -> 
             "made without them: use run_tools, which applies the schema in a last turn",
             raw=response.text,
             code="schema_with_tools",
+        )
+
+
+async def check_documents_were_read(exchange: Exchange, response: LLMResponse) -> None:
+    """A local server that has no profile drops a document, and the model makes its content up."""
+    if exchange.client.target.profile.name != "neutral":
+        return
+    if exchange.server.name == "neutral" and is_hinted_by(response.id):
+        await exchange.client.ask_what_it_is()
+    name = exchange.server.name
+    if "file" not in Profile.preset(name).input_modalities:
+        raise InvalidOutputError(
+            f"{name} drops a file that is sent over this API, so this answer was made without it: "
+            f'set profile="{name}", which sends a text file as text',
+            raw=response.text,
+            code="file_dropped",
         )
 
 

@@ -68,6 +68,8 @@ class ReplyEnd(Struct, frozen=True):
     reason: Reason = "stop"
     raw_finish: str | None = None
     logprobs: tuple[TokenLogprob, ...] = ()
+    # The request had documents, which some servers drop without an error.
+    was_sent_documents: bool = False
     # assemble_tool_calls adds this.
     last_call_may_be_cut: bool = False
     # account_usage adds these.

@@ -263,6 +263,10 @@ class Marks(Struct, frozen=True, kw_only=True):
     windows_path: str | None = None
     # Its list of models says that they are `owned_by` this.
     owner: str | None = None
+    # These paths are beside the API's root too. They say what a model can do, and load it.
+    details_path: str | None = None
+    details_method: str = "GET"
+    load_path: str | None = None
 
 
 MARKS = {
@@ -271,9 +275,19 @@ MARKS = {
         id_pattern=r"resp_\d{1,6}|chatcmpl-\d{1,3}|msg_[0-9a-f]{24}",
         greeting=b"Ollama is running",
         windows_path="api/ps",
+        details_path="api/show",
+        details_method="POST",
+        load_path="api/generate",
     ),
-    "llamacpp": Marks(server_header=b"llama.cpp", owner="llamacpp"),
+    "llamacpp": Marks(server_header=b"llama.cpp", owner="llamacpp", details_path="props"),
     "vllm": Marks(fingerprint_prefix="vllm-", owner="vllm"),
     "sglang": Marks(owner="sglang"),
-    "lmstudio": Marks(owner="organization_owner"),
+    "lmstudio": Marks(owner="organization_owner", windows_path="api/v1/models"),
 }
+
+# Where an entry in a list of models has the window that is served, which may be less than the one
+# that the model was trained for.
+WINDOW_FIELDS = (
+    *("meta.n_ctx", "max_model_len", "context_length", "max_input_tokens"),
+    *("context_window", "max_context_length"),
+)

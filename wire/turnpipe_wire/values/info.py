@@ -1,4 +1,4 @@
-"""Which model an `LLM` talks to, and where."""
+"""What an `LLM` can say without calling its model."""
 
 from .base import Value
 
@@ -11,3 +11,10 @@ class LLMModelInfo(Value, frozen=True):
     context_window_tokens: int
     endpoint: str
     api: str
+
+
+class TokenCount(Value, frozen=True):
+    """The size of a prompt. `exact` is true for the server's count, and false for an estimate."""
+
+    tokens: int
+    exact: bool

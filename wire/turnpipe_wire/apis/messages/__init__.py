@@ -20,8 +20,8 @@ _PATH = "messages"
 def _encode(
     request: LLMRequest, history: Sequence[Item], target: Target, streaming: bool
 ) -> tuple[HttpRequest, MessagesDecoder]:
-    body, prefix_digest = encode(request, history, target)
-    decoder = MessagesDecoder(target.issuer, prefix_digest)
+    body, turns = encode(request, history, target)
+    decoder = MessagesDecoder(target.issuer, turns.prefix_digest, turns.has_documents)
     return post(_PATH, body, request, target, streaming), decoder
 
 

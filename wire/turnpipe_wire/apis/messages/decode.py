@@ -44,9 +44,12 @@ class MessagesDecoder(Decoder[Event]):
     terminal_signal = "message_stop"
     input_excludes_cache = True
 
-    def __init__(self, issuer: str, prefix_digest: Callable[[], str]) -> None:
+    def __init__(
+        self, issuer: str, prefix_digest: Callable[[], str], was_sent_documents: bool = False
+    ) -> None:
         super().__init__(issuer)
         self._prefix_digest = prefix_digest
+        self._was_sent_documents = was_sent_documents
         self._blocks: list[Block] = []
         self._by_index: dict[int | None, Block] = {}
         self._started = False
@@ -107,7 +110,9 @@ class MessagesDecoder(Decoder[Event]):
         return output
 
     def end(self) -> ReplyEnd:
-        return ReplyEnd(self.output(), self._reason, self._stop_reason)
+        return ReplyEnd(
+            self.output(), self._reason, self._stop_reason, (), self._was_sent_documents
+        )
 
     def _on_message(self, message: WireMessage) -> None:
         if self._started and self._blocks:

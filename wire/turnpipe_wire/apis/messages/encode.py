@@ -1,6 +1,6 @@
 """A request as a Messages body."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from turnpipe_wire.decode.decoder import member
 from turnpipe_wire.encode.post import JsonObject, cache_mark, merged
@@ -36,8 +36,8 @@ _STRICT = StrictMode(
 
 def encode(
     request: LLMRequest, history: Sequence[Item], target: Target
-) -> tuple[JsonObject, Callable[[], str]]:
-    """The body, and a way to get the digest of the prefix that the reply's thinking is bound to."""
+) -> tuple[JsonObject, Turns]:
+    """Return the body, and its turns, which know what the reply's thinking is bound to."""
     facts = target.model
     max_tokens = request.max_output_tokens or facts.max_output or _DEFAULT_MAX_TOKENS
     body: JsonObject = {"model": request.model, "max_tokens": max_tokens}
@@ -76,15 +76,16 @@ def encode(
         body["temperature"] = request.temperature
     if request.top_p is not None:
         body["top_p"] = request.top_p
-    return body, turns.prefix_digest
+    return body, turns
 
 
 def _preamble(body: JsonObject, request: LLMRequest) -> list[object]:
     """What comes before the messages. A cache mark binds no thinking, so it is always the same."""
     fields = merged(body, request.extra) if request.extra else body
-    system = fields.get("system")
-    if isinstance(system, list) and system is body.get("system"):
-        system = [*system[:-1], system[-1] | {"cache_control": cache_mark("5m")}]
+    blocks: list[JsonObject] = body.get("system", [])
+    system: object = fields.get("system")
+    if blocks and "system" not in (request.extra or ()):
+        system = [*blocks[:-1], blocks[-1] | {"cache_control": cache_mark("5m")}]
     return [fields.get("tools"), system]
 
 

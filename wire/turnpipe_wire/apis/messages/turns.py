@@ -44,6 +44,7 @@ class Turns:
         self._messages: list[_Turn] = []
         self._hash: Any = None
         self._hashed = 0
+        self.has_documents = False
         self._has_own_blocks = False  # The last message holds thinking or hosted work.
 
     def build(self, history: Sequence[Item]) -> list[_Turn]:
@@ -64,7 +65,7 @@ class Turns:
                 else:
                     new = self._message_blocks(item)
             elif kind is ToolResult:
-                new = [_result(item)]
+                new = [self._result(item)]
                 if toolsets and item.call_id in toolsets:
                     new[0]["toolset_name"] = toolsets[item.call_id]
             elif kind is ToolCall or kind is CustomToolCall:
@@ -144,7 +145,9 @@ class Turns:
     def _message_blocks(self, message: Message) -> list[JsonObject]:
         cited = [c for c in message.citations if self._target.issued(c.opaque)]
         if not cited:
-            return _blocks([message.content] if type(message.content) is str else message.content)
+            return self._blocks(
+                [message.content] if type(message.content) is str else message.content
+            )
         # A citation covers a whole block, so the text is split where it was joined.
         text, position = message.text, 0
         pieces: list[tuple[str, list[JsonObject]]] = []
@@ -163,6 +166,21 @@ class Turns:
                 blocks[-1]["text"] += piece
         return blocks
 
+    def _result(self, result: ToolResult) -> JsonObject:
+        block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
+        content = result.content if type(result.content) is str else self._blocks(result.content)
+        if type(content) is str and content.isspace():
+            content = ""
+        if content:
+            block["content"] = content
+        if result.is_error:
+            block |= {"content": content or "The tool failed.", "is_error": True}
+        return block
+
+    def _blocks(self, parts: Sequence[Part]) -> list[JsonObject]:
+        self.has_documents |= any(type(part) is File for part in parts)
+        return [_block(part) for part in parts if not isinstance(part, str) or part.strip()]
+
 
 def _trim_end(blocks: list[Any]) -> None:
     """A request may not end in white space of the model's."""
@@ -170,22 +188,6 @@ def _trim_end(blocks: list[Any]) -> None:
         last.text = last.text.rstrip()
     elif last.get("type") == "text":
         blocks[-1] = last | {"text": last["text"].rstrip()}
-
-
-def _result(result: ToolResult) -> JsonObject:
-    block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
-    content = result.content if type(result.content) is str else _blocks(result.content)
-    if type(content) is str and content.isspace():
-        content = ""
-    if content:
-        block["content"] = content
-    if result.is_error:
-        block |= {"content": content or "The tool failed.", "is_error": True}
-    return block
-
-
-def _blocks(parts: Sequence[Part]) -> list[JsonObject]:
-    return [_block(part) for part in parts if not isinstance(part, str) or part.strip()]
 
 
 def _block(part: Part) -> JsonObject:
