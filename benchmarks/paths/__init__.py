@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import turnpipe as tp
 from clients.turnpipe import Client
-from workload import deltas
+from workload import MODELS, deltas
 
 ANSWER = "".join(deltas("text", 20))
 
@@ -42,7 +42,8 @@ def with_llm(origin, work, api="responses", **options):
 
     async def main():
         url = f"{origin}/text-20-burst/v1"
-        async with tp.LLM(api=api, base_url=url, **{"api_key_env": "KEY"} | options) as llm:
+        defaults = {"model": MODELS[api], "api_key_env": "KEY"}
+        async with tp.LLM(api=api, base_url=url, **defaults | options) as llm:
             return await least_ms(lambda: checked(llm))
 
     return asyncio.run(main())

@@ -148,7 +148,7 @@ def paths(origin):
         yield Path(f"An image going out, `{api}`", 2, "MB", partial(new, image_request, api=api))
     for api in APIS:
         yield Path(f"A long history, `{api}`", 2000, "turns", partial(old, history, api=api))
-    thinking = partial(old, partial(history_with_thinking, origin), api="messages")
+    thinking = partial(old, partial(history_with_thinking, origin), api="messages", model=None)
     yield Path("A history with thinking in each turn", 200, "turns", thinking)
     for name, make_request, options in [
         ("Schemas", tools_request, {}),
