@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 Meaning: TypeAlias = Literal["stop", "length", "refusal", "pause", "failure", "invalid_output"]
 
 _REASONS: dict[Meaning, str] = {
+    "stop": "stop end_turn stop_sequence tool_calls tool_use",
     "length": "length model_length max_tokens max_output_tokens model_context_window_exceeded",
     "refusal": """content_filter content_filtered guardrail_intervened refusal sensitive safety
         recitation prohibited_content blocklist spii image_safety""",
@@ -18,4 +19,5 @@ _MEANINGS = {reason: meaning for meaning, names in _REASONS.items() for reason i
 
 def meaning_of(reason: str | None) -> Meaning:
     """Some servers add a colon and a detail, as in "content_filter: PROHIBITED_CONTENT"."""
-    return _MEANINGS.get(reason.partition(":")[0].strip().lower(), "stop") if reason else "stop"
+    reason = reason or "stop"
+    return _MEANINGS.get(reason) or _MEANINGS.get(reason.partition(":")[0].strip().lower(), "stop")

@@ -6,7 +6,7 @@ and for code.
 """
 
 import re
-from itertools import repeat
+from itertools import product, repeat, starmap
 from string import ascii_letters, digits, punctuation
 
 from .items import Message, OpaqueItem, ToolResult, text_of
@@ -14,30 +14,46 @@ from .request import LLMRequest
 
 _SAMPLES = 16
 _SAMPLE_SIZE = 96
-# The first byte of a character in UTF-8 gives its class: a letter, a digit, a mark, a line
-# feed, kana, or a character of Chinese or Korean. Any other is a space.
-_FIRST_BYTES = {
-    b"a": (*f"{ascii_letters}'".encode(), *range(0xC3, 0xE2)),
-    b"1": digits.encode(),
-    b".": (*punctuation.replace("'", "").encode(), 0xC2, 0xE2, *range(0xEE, 0xF5)),
-    b"n": b"\n",
-    b"k": (0xE3,),
-    b"c": range(0xE4, 0xEE),
+# The first byte of a character in UTF-8 gives its class: a space or any other, a letter, a digit, a
+# mark, a line feed, or a character of Chinese or Korean.
+_CLASSES = {
+    " ": (),
+    "a": (*f"{ascii_letters}'".encode(), *range(0xC3, 0xE2)),
+    "1": digits.encode(),
+    ".": (*punctuation.replace("'", "").encode(), 0xC2, 0xE2, *range(0xEE, 0xF5)),
+    "n": b"\n",
+    "c": range(0xE4, 0xEE),
 }
-_CLASSES = b"".join(
-    next((name for name, members in _FIRST_BYTES.items() if byte in members), b" ")
-    for byte in range(256)
-)
+_KANA = 0xE3
 _LATER_BYTES = bytes(range(0x80, 0xC0))
+
+
+def _role(before: str, this: str, after: str) -> str:
+    """Say if a character marks a token ("t"), starts a number ("1") or does neither (" ")."""
+    if this == "1":
+        return "1" if before in " n.a" else " "
+    is_word = this == "a" and before in " n1."
+    # A lone mark can be part of the word after it, as in "_name" or ".append".
+    ends_marks = this == "." and (after in " n1" or (after == "a" and before in ". "))
+    ends_line = this == "n" and before in "a1"
+    is_indent = before + this + after == "n  "
+    return "t" if is_word or ends_marks or ends_line or is_indent else " "
+
+
+_CLASS_NUMBER = {byte: n for n, members in enumerate(_CLASSES.values()) for byte in members}
+_TO_CLASS = bytes(_CLASS_NUMBER.get(byte, 0) for byte in range(256))
+_TO_ROLE = "".join(starmap(_role, product(_CLASSES, repeat=3))).ljust(256).encode()
 
 
 def tokens_over(request: LLMRequest, threshold: float) -> int | None:
     """Return the least that the prompt has in tokens, if that is more than *threshold*."""
     # Counting it all costs more than the rest of a call, so a sample rules out most prompts.
-    contents = list(map(getattr, request.input, repeat("content"), repeat("")))
-    if set(map(type, contents)) != {str}:
-        contents = list(map(text_of, contents))
-    text = " ".join([request.instructions or "", *contents])
+    contents = [request.instructions or ""]
+    contents += map(getattr, request.input, repeat("content"), repeat(""))
+    try:
+        text = " ".join(contents)
+    except TypeError:  # Some content is in parts.
+        text = " ".join(map(text_of, contents))
     if len(text) <= threshold:
         return None
     step = max(_SAMPLE_SIZE, len(text) // _SAMPLES)
@@ -63,12 +79,13 @@ def _texts_that_are_read(request: LLMRequest) -> list[str]:
 
 
 def _least_tokens(text: str) -> int:
-    classes = text.encode(errors="replace").translate(_CLASSES, _LATER_BYTES)
-    # A lone mark can be part of the word after it, as in "_name" or ".append".
-    count = classes.replace(b"..a", b". a").replace(b" .a", b" . a").replace(b".a", b" a").count
-    words = count(b" a") + count(b"na") + count(b"1a")
-    numbers = max(count(b" 1") + count(b"n1") + count(b".1") + count(b"a1"), count(b"1") // 3)
-    runs_of_marks = count(b". ") + count(b".n") + count(b".1")
-    line_ends_and_indents = count(b"an") + count(b"1n") + count(b"n  a") + count(b"n   ")
-    unspaced = count(b"c") // 3 + count(b"k") // 6
-    return words + numbers + runs_of_marks + line_ends_and_indents + unspaced
+    encoded = text.encode(errors="replace")
+    classes = encoded.translate(_TO_CLASS, _LATER_BYTES)
+    # One multiplication turns each three neighbours into one byte, as a number in base 6.
+    triples = (int.from_bytes(classes) * 0x010624).to_bytes(len(classes) + 2)
+    roles = triples.translate(_TO_ROLE)
+    numbers = max(roles.count(b"1"), classes.count(_TO_CLASS[ord("1")]) // 3)
+    unspaced = (
+        0 if text.isascii() else classes.count(_TO_CLASS[0xE4]) // 3 + encoded.count(_KANA) // 6
+    )
+    return roles.count(b"t") + numbers + unspaced
