@@ -1,6 +1,8 @@
 import base64
+import copy
 import json
 import os
+import pickle
 
 import msgspec
 import pytest
@@ -90,3 +92,17 @@ async def test_collect_spares_what_is_used_recent_or_not_ours(tmp_path):
     assert await store.collect([kept]) == 1
     assert {path.name for path in tmp_path.iterdir()} == {used.digest, resaved.digest, "notes.txt"}
     assert not store.path(old).exists()
+
+
+@pytest.mark.parametrize("api", ["responses", "chat_completions", "messages"])
+def test_an_image_that_is_sent_again_goes_out_the_same_and_a_changed_copy_does_not(api):
+    llm = tp.LLM("m", api=api, base_url="http://127.0.0.1:9/v1")
+    image = tp.Image(b"first", "image/png")
+
+    def body(part):
+        return llm.preview(tp.LLMRequest(tp.Message("user", ["look", part]))).body
+
+    assert body(image) == body(image) == body(image) == body(tp.Image(b"first", "image/png"))
+    assert base64.b64encode(b"first") in body(image)
+    assert base64.b64encode(b"other") in body(msgspec.structs.replace(image, data=b"other"))
+    assert pickle.loads(pickle.dumps(image)) == image == copy.deepcopy(image)

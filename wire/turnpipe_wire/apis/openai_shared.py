@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from turnpipe_wire.decode.decoder import member, text_or_none
+from turnpipe_wire.encode.base64_string import base64_string
 from turnpipe_wire.encode.post import JsonObject, cache_mark
 from turnpipe_wire.jsonio import encode as to_json
 from turnpipe_wire.schema.adapt import adapted
@@ -31,12 +32,7 @@ _STRICT = StrictMode(
 
 
 def data_url(media: Media) -> msgspec.Raw:
-    """Already JSON, since base64 needs no escaping and an image can be megabytes long."""
-    url = bytearray(f'"data:{media.media_type};base64'.encode())
-    comma = len(url)
-    msgspec.json.Encoder().encode_into(media.data, url, comma)  # As a quoted base64 string.
-    url[comma] = ord(",")
-    return msgspec.Raw(url)
+    return base64_string(media, f"data:{media.media_type};base64,")
 
 
 def inline_file(file: File) -> JsonObject:

@@ -50,7 +50,7 @@ class ArtifactRef(Value, frozen=True):
         return cls(hashlib.sha256(data).hexdigest(), len(data), media_type)
 
 
-class Media(Tagged, frozen=True):
+class Media(Tagged, frozen=True, dict=True):
     """Exactly one of `data`, `url`, `file_id` and `artifact` is set."""
 
     data: bytes | None = None

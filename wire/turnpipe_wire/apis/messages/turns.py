@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from turnpipe_wire.decode.decoder import member
+from turnpipe_wire.encode.base64_string import base64_string
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
@@ -201,7 +202,7 @@ def _block(part: Part) -> JsonObject:
     elif isinstance(part, File) and (text := part.text) is not None:
         source = {"type": "text", "media_type": "text/plain", "data": text}
     else:
-        source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+        source = {"type": "base64", "media_type": part.media_type, "data": base64_string(part)}
     if not isinstance(part, File):
         return {"type": "image", "source": source}
     title = {"title": part.filename} if part.filename else {}

@@ -25,7 +25,7 @@ from turnpipe_wire.http.messages import KEEP_ALIVE, read_headers
 from .tls import TlsSession
 
 # A body goes out a piece at a time, so that no second copy of a large one is made.
-_TLS_PIECE, _PLAIN_PIECE = 64 * 1024, 512 * 1024
+_TLS_PIECE, _PLAIN_PIECE = 128 * 1024, 512 * 1024
 _MAX_FRAMING = 256 * 1024  # This bounds headers, trailers and interim replies in a row.
 
 _Phase: TypeAlias = Literal["idle", "awaiting_head", "in_body"]
