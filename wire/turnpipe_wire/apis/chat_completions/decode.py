@@ -69,24 +69,25 @@ class ChatDecoder(Decoder[Chunk]):
         progressed = self._on_usage(event.usage or member(event.x_groq, "usage"))
         if event.error or event.object == "error" or event.type == "error":
             raise error_in_reply(data)
+        is_kept = False
         for choice in event.choices or ():
             if choice.index != self._choice and not self._is_first(choice.index):
                 continue
             if (delta := choice.delta) is not None:
                 self._on_delta(delta, whole=False)
                 progressed |= bool(delta.refusal or delta.reasoning_details)
-                if delta.reasoning_details or delta.annotations or delta.extra_content:
-                    self.count_as_kept(data)
+                is_kept |= _holds_more_than_deltas(delta)
             if choice.message is not None:
                 self._on_message(choice.message)
-                if choice.message.reasoning_details or choice.message.annotations:
-                    self.count_as_kept(data)
+                is_kept |= _holds_more_than_deltas(choice.message)
             if choice.logprobs:
                 self._logprob_reader = self._logprob_reader or LogprobReader()
                 self._logprobs += self._logprob_reader.read(member(choice.logprobs, "content"))
             if choice.finish_reason or choice.error:
                 progressed |= self.state == "reading"
                 self._on_finish(choice)
+        if is_kept:
+            self.count_as_kept(data)
         self._on_labels(event)
         return progressed
 
@@ -247,6 +248,12 @@ class ChatDecoder(Decoder[Chunk]):
             return "refusal"
         is_cut = reason == "stop" and meaning_of(self._native_finish) == "length"
         return "length" if is_cut else reason
+
+
+def _holds_more_than_deltas(delta: Delta) -> bool:
+    return bool(
+        delta.reasoning_details or delta.annotations or delta.extra_content or delta.refusal
+    )
 
 
 def _gravity(reason: str) -> int:

@@ -23,15 +23,15 @@ from turnpipe_wire.values.items import (
 
 from . import blocks
 from .blocks import Block
-from .events import Delta, Event, PlainEvent, WireMessage
+from .events import Delta, Event, PlainEvent, PlainInput, PlainText, PlainThinking, WireMessage
 from .usage import report_usage
 
 _BODY_PARSER = msgspec.json.Decoder(WireMessage)
 _ANY_PARSER = msgspec.json.Decoder()
-_TEXT_FIELDS: dict[str | None, str] = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "input_json_delta": "partial_json",
+_CONTENT_DELTAS: dict[str | None, tuple[str, type[PlainText | PlainThinking | PlainInput]]] = {
+    "text_delta": ("text", PlainText),
+    "thinking_delta": ("thinking", PlainThinking),
+    "input_json_delta": ("partial_json", PlainInput),
 }
 _READ = {"error", "message_start", "message_delta", "message_stop"} | {
     f"content_block_{step}" for step in ("start", "delta", "stop")
@@ -62,8 +62,25 @@ class MessagesDecoder(Decoder[Event]):
         return event_type in _READ
 
     def on_plain_delta(self, event: PlainEvent) -> bool:
-        delta = event.delta
-        return self._on_content(event.index, delta.kind, delta.text)
+        index, kind, text = event.index, type(event.delta), event.delta.text
+        block = self._by_index.get(index)
+        if kind is PlainText:
+            if block is None or block.kind != "text":
+                block = self._by_index[index] = self._open({"type": "text"})
+            if text:
+                self.events.append(TextDelta(text))
+        elif kind is PlainThinking:
+            if block is None or block.kind != "thinking":
+                block = self._by_index[index] = self._open({"type": "thinking"})
+            if text:
+                self.events.append(ReasoningDelta(text))
+        elif block is None or block.kind == "text" or block.kind == "thinking":
+            raise malformed("tool input came for a block that is no tool call")
+        elif text and block.kind == "tool_use":
+            self.events.append(CallFragment(block.label, text))
+        if text:
+            block.pieces.append(text)
+        return bool(text)
 
     def on_event(self, event: Event, data: bytes) -> bool:
         name = event.type
@@ -80,6 +97,7 @@ class MessagesDecoder(Decoder[Event]):
         elif name == "message_start":
             self._on_message(event.message or WireMessage())
         elif name == "message_delta":
+            self.count_as_kept(data)
             self._on_stop_reason(event.delta or Delta(), event.usage)
         elif name == "message_stop":
             self._on_message_stop()
@@ -145,36 +163,17 @@ class MessagesDecoder(Decoder[Event]):
     def _on_delta(self, event: Event, data: bytes) -> bool:
         if (delta := event.delta) is None:
             raise malformed("content_block_delta has no delta")
-        if name := _TEXT_FIELDS.get(delta.type):
+        if known := _CONTENT_DELTAS.get(delta.type):
+            name, plain = known
             if type(text := getattr(delta, name)) is not str:
                 raise malformed(f"{delta.type} has {type(text).__name__} where its text should be")
-            return self._on_content(event.index, delta.type, text)
+            return self.on_plain_delta(PlainEvent("content_block_delta", event.index, plain(text)))
         if delta.type is None and (delta.text or delta.thinking or delta.partial_json):
             raise malformed("a delta with output has no type")
         if block := self._by_index.get(event.index):
             self.count_as_kept(data)
             self._on_other_delta(block, delta, data)
         return block is not None
-
-    def _on_content(self, index: int | None, kind: str | None, text: str) -> bool:
-        block = self._by_index.get(index)
-        if kind == "text_delta":
-            if block is None or block.kind != "text":
-                block = self._by_index[index] = self._open({"type": "text"})
-            if text:
-                self.events.append(TextDelta(text))
-        elif kind == "thinking_delta":
-            if block is None or block.kind != "thinking":
-                block = self._by_index[index] = self._open({"type": "thinking"})
-            if text:
-                self.events.append(ReasoningDelta(text))
-        elif block is None or block.kind == "text" or block.kind == "thinking":
-            raise malformed("tool input came for a block that is no tool call")
-        elif text and block.kind == "tool_use":
-            self.events.append(CallFragment(block.label, text))
-        if text:
-            block.pieces.append(text)
-        return bool(text)
 
     def _on_other_delta(self, block: Block, delta: Delta, data: bytes) -> None:
         if delta.type == "citations_delta":

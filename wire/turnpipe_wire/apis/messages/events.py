@@ -1,6 +1,6 @@
 """The fields that are read of a Messages event, and of a plain body."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -42,21 +42,18 @@ class Event(Struct, gc=False):
 
 
 class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
-    kind: ClassVar[str]
+    pass
 
 
-class _PlainText(_PlainDelta, tag="text_delta"):
-    kind = "text_delta"
+class PlainText(_PlainDelta, tag="text_delta"):
     text: str
 
 
-class _PlainThinking(_PlainDelta, tag="thinking_delta"):
-    kind = "thinking_delta"
+class PlainThinking(_PlainDelta, tag="thinking_delta"):
     text: str = field(name="thinking")
 
 
-class _PlainInput(_PlainDelta, tag="input_json_delta"):
-    kind = "input_json_delta"
+class PlainInput(_PlainDelta, tag="input_json_delta"):
     text: str = field(name="partial_json")
 
 
@@ -64,5 +61,5 @@ class PlainEvent(Struct, gc=False, forbid_unknown_fields=True):
     """An event that holds the next piece of text, thinking or arguments, and nothing else."""
 
     type: Literal["content_block_delta"]
-    index: int
-    delta: _PlainText | _PlainThinking | _PlainInput
+    index: int | None
+    delta: PlainText | PlainThinking | PlainInput

@@ -18,7 +18,7 @@ from turnpipe_wire.values.events import ReasoningDelta, TextDelta
 from turnpipe_wire.values.items import Opaque, OpaqueItem, Reasoning
 
 from . import items, native
-from .events import DELTAS, Event, PlainEvent, Response
+from .events import DELTAS, REFUSAL_DELTA, Event, PlainEvent, Response
 from .items import CALLS, HOSTED
 from .slots import Slot, Slots
 
@@ -57,13 +57,41 @@ class ResponsesDecoder(Decoder[Event]):
     def reads(self, event_type: str) -> bool:
         return event_type in _READ
 
-    def on_plain_delta(self, event: PlainEvent) -> bool:
-        return self._on_delta(DELTAS[event.type], event)
+    def on_plain_delta(self, event: Event | PlainEvent) -> bool:
+        kind, text = DELTAS[event.type], event.delta
+        if not text:
+            if text is None:
+                raise malformed(f"{event.type} has no delta")
+            return False
+        slot = self._slots.find(kind, event.output_index, event.item_id)
+        if slot is None or slot.done:
+            if slot and slot.pieces and slot.is_named(event.item_id):
+                return False  # The finished item already has it.
+            slot = self._slot_for(kind, event, slot if slot and kind in CALLS else None)
+        if event.type == "response.output_text.delta":
+            slot.pieces.append(text)
+            self.events.append(TextDelta(text))
+            if event.logprobs:
+                self._on_logprobs(slot, event.logprobs)
+        elif kind == "reasoning":
+            # A summary beside the reasoning itself would say it all twice.
+            if slot.channel is None or slot.channel == event.type:
+                slot.channel = event.type
+                slot.pieces.append(text)
+                self.events.append(ReasoningDelta(text))
+        elif kind == "message":
+            slot.refusal.append(text)
+        else:
+            slot.pieces.append(text)
+            self.events.append(CallFragment(slot.label, text))
+        return True
 
     def on_event(self, event: Event, data: bytes) -> bool:
         name = event.type
-        if kind := DELTAS.get(name):
-            return self._on_delta(kind, event)
+        if name in DELTAS:
+            if name == REFUSAL_DELTA:  # It yields no event, so nothing else counts it.
+                self.count_as_kept(data)
+            return self.on_plain_delta(event)
         if event.response:  # This comes first, because a reply that fails is billed too.
             self._on_labels(event.response)
         if name in _ITEM_EVENTS:
@@ -133,35 +161,6 @@ class ResponsesDecoder(Decoder[Event]):
     def _on_logprobs(self, slot: Slot, entries: Any) -> None:
         self._logprob_reader = self._logprob_reader or LogprobReader()
         slot.logprobs += self._logprob_reader.read(entries)
-
-    def _on_delta(self, kind: str, event: Event | PlainEvent) -> bool:
-        text = event.delta
-        if not text:
-            if text is None:
-                raise malformed(f"{event.type} has no delta")
-            return False
-        slot = self._slots.find(kind, event.output_index, event.item_id)
-        if slot is None or slot.done:
-            if slot and slot.pieces and slot.is_named(event.item_id):
-                return False  # The finished item already has it.
-            slot = self._slot_for(kind, event, slot if slot and kind in CALLS else None)
-        if event.type == "response.output_text.delta":
-            slot.pieces.append(text)
-            self.events.append(TextDelta(text))
-            if event.logprobs:
-                self._on_logprobs(slot, event.logprobs)
-        elif kind == "reasoning":
-            # A summary beside the reasoning itself would say it all twice.
-            if slot.channel is None or slot.channel == event.type:
-                slot.channel = event.type
-                slot.pieces.append(text)
-                self.events.append(ReasoningDelta(text))
-        elif kind == "message":
-            slot.refusal.append(text)
-        else:
-            slot.pieces.append(text)
-            self.events.append(CallFragment(slot.label, text))
-        return True
 
     def _on_detail(self, event: Event) -> None:
         if kind := _ARGUMENTS_DONE.get(event.type):
@@ -241,10 +240,10 @@ class ResponsesDecoder(Decoder[Event]):
 
     def _restate(self, slot: Slot, arguments: Any) -> None:
         """Emit what a finished call adds to its fragments, which is usually nothing."""
-        text, streamed = self.arguments_text(arguments), "".join(slot.pieces)
-        if not text or (text == "{}" and streamed):  # Some servers put a placeholder here.
-            text = streamed
-        slot.pieces = [text] if text else []
+        text = self.arguments_text(arguments)
+        if not text or (text == "{}" and slot.pieces):  # Some servers put a placeholder here.
+            return
+        streamed, slot.pieces = "".join(slot.pieces), [text]
         if not text.startswith(streamed):
             self.events.append(CallFragment(slot.label, text, restates=True))
         elif rest := text[len(streamed) :]:

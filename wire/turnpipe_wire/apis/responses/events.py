@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from turnpipe_wire.decode.decoder import Raw
 
+REFUSAL_DELTA = "response.refusal.delta"
 # The kind of item that each type of delta belongs to.
 DELTAS = {
     "response.output_text.delta": "message",
-    "response.refusal.delta": "message",
+    REFUSAL_DELTA: "message",
     "response.reasoning_summary_text.delta": "reasoning",
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning.delta": "reasoning",
@@ -49,7 +50,7 @@ class Event(Struct, gc=False):
 class PlainEvent(Struct, gc=False, forbid_unknown_fields=True):
     """An event that holds the next piece of text, reasoning or arguments, and nothing else."""
 
-    type: Literal[tuple(DELTAS)]  # type: ignore[valid-type]
+    type: Literal[tuple(DELTAS.keys() - {REFUSAL_DELTA})]  # type: ignore[valid-type]
     delta: str
     output_index: int | None = None
     item_id: str | None = None
