@@ -41,6 +41,12 @@ def test_leaving_early_closes_the_connection():
             asyncio.run(eventually(lambda: server.open_connections == 0))
 
 
+def test_counting_and_discovering():
+    llm = tp.BlockingLLM(FakeLLM(["Hi"]))
+    assert llm.count_tokens("word " * 100).tokens >= 100
+    assert llm.discover().invoke("Hi").text == "Hi"
+
+
 def test_run_tools():
     llm = tp.BlockingLLM(FakeLLM([PARIS, "Sunny."]))
     assert len(llm.run_tools("Hi", [(WEATHER, str)]).history.input) == 4

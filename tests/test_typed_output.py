@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 import turnpipe as tp
-from support import sent
+from support import from_environment, sent
 from turnpipe.testing import FakeLLM, Reply, ScriptedServer
 
 
@@ -246,3 +246,26 @@ async def test_a_schema_that_is_changed_between_calls_goes_out_changed():
             await llm.invoke(tp.LLMRequest("Hi", schema=schema))
     sent = [request.body["text"]["format"]["schema"]["required"] for request in server.requests]
     assert sent == [["a"], ["a", "b"]]
+
+
+@dataclass
+class Report:
+    weather: str
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize(
+    ("server", "api"),
+    [("OLLAMA", "responses"), ("OLLAMA", "chat_completions"), ("LLAMACPP", "chat_completions")],
+)
+async def test_a_real_server_calls_its_tool_and_gives_a_typed_answer(anyio_backend, server, api):
+    def get_weather(city: str) -> str:
+        """The weather in a city."""
+        return "sunny and warm"
+
+    base_url = from_environment(f"{server}_BASE_URL", "a real server")
+    model = from_environment("LOCAL_MODEL", "a real server")
+    request = tp.LLMRequest('Call get_weather with city "Paris".', schema=Report)
+    async with tp.LLM(model, api=api, base_url=base_url, max_output_tokens=60) as llm:
+        outcome = await tp.run_tools(llm, request, [get_weather])
+    assert "sunny" in outcome.response.parse(Report).weather

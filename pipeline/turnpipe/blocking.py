@@ -17,6 +17,7 @@ from anyio.from_thread import BlockingPortal
 from turnpipe_stages.ledger import Ledger
 from turnpipe_wire.errors import ConfigError, TurnpipeError
 from turnpipe_wire.values.events import Done, Event, PartialValue
+from turnpipe_wire.values.info import TokenCount
 from turnpipe_wire.values.request import LLMRequest, as_request
 from turnpipe_wire.values.response import LLMResponse
 
@@ -96,6 +97,14 @@ class BlockingLLM:
     def invoke(self, request: LLMRequest | str) -> LLMResponse:
         """Return the whole reply, as `LLM.invoke` does."""
         return _wait_for(lambda: self.llm.invoke(request))
+
+    def count_tokens(self, request: LLMRequest | str) -> TokenCount:
+        """Return the size of a request's prompt, as `LLM.count_tokens` does."""
+        return _wait_for(lambda: self.llm.count_tokens(request))
+
+    def discover(self) -> Self:
+        """Return a view with what the server says of itself, as `LLM.discover` does."""
+        return type(self)(_wait_for(self.llm.discover))
 
     def run_tools(
         self,

@@ -26,8 +26,8 @@ from ..tools.loop import RunDone
 from ..tools.toolbox import ToolFunction, ToolStage
 from .activities import Activities, OnEvent
 from .conversations import run_state
-from .converter import DATA_CONVERTER
-from .workflows import HISTORY_LEFT_OUT, ToolWorkflow
+from .converter import DATA_CONVERTER, HISTORY_LEFT_OUT
+from .workflows import ToolWorkflow
 
 # Temporal's sandbox would import these again for each run, and make classes of its own.
 RUNNER = SandboxedWorkflowRunner(

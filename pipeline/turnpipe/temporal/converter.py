@@ -18,8 +18,22 @@ import turnpipe
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode
 from turnpipe_wire.values.base import Value
+from turnpipe_wire.values.items import ToolResult
+from turnpipe_wire.values.request import LLMRequest
+
+from ..tools.loop import RunDone
 
 MAX_PAYLOAD = 2_000_000
+
+# It stands for a history that no payload can hold. It has a result with no call, so that sending
+# it is an error that says what to do, and not a conversation that has silently lost its past.
+HISTORY_LEFT_OUT = LLMRequest(
+    ToolResult("a history too large for a payload: read it with temporal.run_state(handle)", "")
+)
+
+
+class OversizedRunDone(RunDone, frozen=True, tag="run_done"):
+    """An outcome that is whole in workflow code, but is returned without its history."""
 
 
 async def check_size(value: object, what: str) -> None:
@@ -48,6 +62,8 @@ class _ValueConverter(EncodingPayloadConverter):
     def to_payload(self, value: Any) -> Payload | None:
         if not _holds_value(value):
             return None
+        if isinstance(value, OversizedRunDone):
+            value = RunDone(value.response, HISTORY_LEFT_OUT, value.usage)
         metadata = {"encoding": self.encoding.encode(), "type": type(value).__name__.encode()}
         return Payload(metadata=metadata, data=encode(value))
 

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
 
-from msgspec.structs import replace
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
@@ -23,15 +22,9 @@ from ..tools.turn import Turn, TurnResult
 from .activities import CALL_MODEL, FITS_PAYLOAD, LIST_TOOLS, RUN_TOOL, ModelJob
 from .approvals import Approvals
 from .conversations import Conversations
-from .converter import MAX_PAYLOAD
+from .converter import HISTORY_LEFT_OUT, MAX_PAYLOAD, OversizedRunDone
 
 DEFAULT_RETRY = RetryPolicy(maximum_attempts=6, maximum_interval=timedelta(minutes=1))
-
-# It stands for a history that no payload can hold. It has a result with no call, so that sending
-# it is an error that says what to do, and not a conversation that has silently lost its past.
-HISTORY_LEFT_OUT = LLMRequest(
-    ToolResult("a history too large for a payload: read it with temporal.run_state(handle)", "")
-)
 
 _DEFAULTS: dict[str, Any] = {
     "retry_policy": DEFAULT_RETRY,
@@ -104,7 +97,7 @@ async def run_tools(
             ended = await _ask_in_run(await loop.next_turn(), loop, options)
             try:
                 if outcome := loop.add_turn(ended):
-                    return outcome
+                    break
             except InvalidOutputError:
                 if not is_from_0_1 or workflow.patched("turnpipe.cut_reply_fails"):
                     raise
@@ -117,6 +110,10 @@ async def run_tools(
     except Exception as error:
         loop.annotate(error)
         raise
+    # An outcome holds the last response twice: by itself, and in the history.
+    if await _fits_payload(outcome.history.then(outcome.response), options):
+        return outcome
+    return OversizedRunDone(outcome.response, outcome.history, outcome.usage)
 
 
 async def _ask(turn: Turn, options: dict[str, Any], in_run: bool) -> TurnResult:
@@ -179,8 +176,4 @@ class ToolWorkflow:
         if not isinstance(options, dict) or options.keys() - _WORKFLOW_OPTIONS:
             problem = f"the options are a dict with any of {', '.join(_WORKFLOW_OPTIONS)}"
             raise ApplicationError(problem, type="RequestError", non_retryable=True)
-        outcome = await run_tools(request, **options)
-        # The result holds the last response twice: by itself, and in the history.
-        if await _fits_payload(outcome.history.then(outcome.response), _DEFAULTS):
-            return outcome
-        return replace(outcome, history=HISTORY_LEFT_OUT)
+        return await run_tools(request, **options)

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import anyio
 import msgspec
@@ -75,19 +76,10 @@ class Toolbox:
         self.known_keys = chain.client.credentials.known_keys
         self._handlers: dict[str, tuple[AnyTool, Callable[..., Any], Signature | None]] = {}
         for function in functions:
-            signature = None
-            if callable(function):
-                signature = signature_of(function)
-                function = Tool(signature.name, signature.description, signature.schema), function
-            match function:
-                case (tool, handler) if isinstance(tool, AnyTool) and callable(handler):
-                    if tool.name in self._handlers:
-                        raise RequestError(f"two functions are named {tool.name!r}")
-                    self._handlers[tool.name] = tool, handler, signature
-                case _:
-                    raise RequestError(
-                        f"{function!r} is neither a function nor a (Tool, handler) pair"
-                    )
+            tool, handler, signature = _described_function(function)
+            if tool.name in self._handlers:
+                raise RequestError(f"two functions are named {tool.name!r}")
+            self._handlers[tool.name] = tool, handler, signature
         self.offer = Offer(
             tuple([tool for tool, _, _ in self._handlers.values()]),
             tuple([name for name, (_, _, signature) in self._handlers.items() if signature]),
@@ -97,9 +89,9 @@ class Toolbox:
 
     def bind(self, call: Call) -> Callable[[], Any]:
         """Return the call's function, with its arguments applied."""
-        name, arguments = (
-            handler_input(call) if type(call) is ToolCall else (call.name, call.arguments)
-        )
+        name, arguments = call.name, call.arguments
+        if isinstance(call, ToolCall):
+            name, arguments = handler_input(call)
         if name not in self._handlers:
             known = ", ".join(self._handlers)
             raise _BadCallError(f"There is no tool {call.name!r}. The tools are: {known}.")
@@ -108,11 +100,10 @@ class Toolbox:
         tool, function, signature = self._handlers[name]
         if not isinstance(call, ToolCall):
             return partial(function, call.input)
-        arguments = msgspec.json.decode(as_json)  # A copy, so that no tool changes the history.
-        if type(tool) is Tool:
-            arguments = as_schema_means(arguments, tool.parameters)
         if signature is None:
-            return partial(function, arguments)
+            copy = msgspec.json.decode(as_json)  # A handler must not be able to change the history.
+            schema = tool.parameters if type(tool) is Tool else None
+            return partial(function, as_schema_means(copy, schema) if schema else copy)
         try:
             return partial(function, **signature.validate(arguments))
         except ValueError as error:
@@ -207,7 +198,7 @@ class CallRun:
         elif error is self._nested_pause:
             text = "Pause: a run inside this tool stopped for an approval that it cannot get."
         else:
-            text = _described(error)
+            text = _error_text(error)
             if log.isEnabledFor(logging.INFO):
                 trace = self._result(call, "".join(traceback.format_exception(error))).content
                 log.info("the tool %r raised\n%s", call.name, trace)
@@ -224,9 +215,24 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
     )
 
 
-def _described(error: BaseException) -> str:
+_tools: WeakKeyDictionary[Signature, Tool] = WeakKeyDictionary()
+
+
+def _described_function(function: Any) -> tuple[AnyTool, Callable[..., Any], Signature | None]:
+    if callable(function):
+        signature = signature_of(function)
+        if (tool := _tools.get(signature)) is None:
+            tool = _tools[signature] = Tool(signature.name, signature.description, signature.schema)
+        return tool, function, signature
+    match function:
+        case (given, handler) if isinstance(given, AnyTool) and callable(handler):
+            return given, handler, None
+    raise RequestError(f"{function!r} is neither a function nor a (Tool, handler) pair")
+
+
+def _error_text(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):  # Its own text only counts what is inside it.
-        return "\n".join(map(_described, error.exceptions))
+        return "\n".join(map(_error_text, error.exceptions))
     return f"{type(error).__name__}: {error}"
 
 

@@ -14,13 +14,14 @@ from turnpipe_stages.output.validate import Validate
 from turnpipe_wire.errors import InvalidOutputError
 from turnpipe_wire.values.base import Value
 from turnpipe_wire.values.events import Done, Event, ToolCallDelta
-from turnpipe_wire.values.items import Call, Message
+from turnpipe_wire.values.items import Call, CustomToolCall, Message, ToolCall
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.response import LLMResponse, Usage
 
 from ..stream import EventStream
 
 _RENAMED_ID = re.compile(r"(.+)_re[0-9a-f]{12}")
+_CALL_TYPES = frozenset({ToolCall, CustomToolCall})
 _QUOTED_CHARACTERS = 2000
 
 
@@ -69,12 +70,14 @@ def result_of_bad_call(error: InvalidOutputError, usage: Usage) -> TurnResult:
 
 
 def call_ids(request: LLMRequest) -> set[str]:
-    return {item.id for item in request.input if isinstance(item, Call)}
+    items: Any = request.input
+    return {item.id for item in items if type(item) in _CALL_TYPES}
 
 
 def ids_behind(ids: Iterable[str]) -> set[str]:
     """Return the retired ids that these replaced. A stored history has no other record of them."""
-    return {found[1] for call_id in ids if (found := _RENAMED_ID.fullmatch(call_id))}
+    matches = [_RENAMED_ID.fullmatch(call_id) for call_id in ids if "_re" in call_id]
+    return {found[1] for found in matches if found}
 
 
 async def _avoid_ids(

@@ -17,7 +17,7 @@ import msgspec
 from turnpipe_wire.errors import RequestError
 
 from .hints import Schema, inline_root, json_schema
-from .parse import parse_typed
+from .parse import as_schema_means, parse_typed
 
 _REQUIRED = inspect.Parameter.empty
 _SHOWN_DEFAULTS = (str, int, float, NoneType, Enum)
@@ -89,7 +89,8 @@ class _ByPydantic:
                 field.setdefault("description", descriptions[key])
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        validated: dict[str, Any] = self._adapter.validate_json(msgspec.json.encode(arguments))
+        text = msgspec.json.encode(as_schema_means(arguments, self.schema))
+        validated: dict[str, Any] = self._adapter.validate_json(text)
         return validated
 
 
