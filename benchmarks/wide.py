@@ -7,7 +7,7 @@ import os
 import sys
 from itertools import chain
 
-from paths import agents, calls, streams
+from paths import agents, calls, splitting, streams
 from processes import serving, serving_tls
 
 
@@ -20,6 +20,7 @@ def main(origin, tls_origin, words):
     print("|---|---|--:|--:|--:|--:|", file=table)
     for path in chain(
         streams.paths(origin, tls_origin),
+        splitting.paths(),
         calls.paths(origin),
         agents.paths(origin),
         streams.with_telemetry(origin),
