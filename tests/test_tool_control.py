@@ -113,6 +113,16 @@ async def test_an_approval_never_covers_a_later_call_with_the_same_id(before_tur
     assert len(approved) == len(llm.requests) == 5
 
 
+async def test_a_pause_after_the_tool_has_run_does_not_leave_its_call_open():
+    async def too_late(call, run):
+        await run(call)
+        raise tp.Pause
+
+    run = tp.run_tools(FakeLLM([PARIS]), "Hi", SUNNY, tool_stages=[too_late])
+    [result] = results_in((await failure_of(run, tp.Pause)).history)
+    assert result.is_error and "withheld" in result.content
+
+
 async def test_a_nested_runs_pause_is_an_error_result():
     async def delegate():
         await tp.run_tools(FakeLLM([PARIS]), "Hi", SUNNY, tool_stages=[pausing_unless(())])

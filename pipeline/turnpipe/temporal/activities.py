@@ -132,15 +132,17 @@ class Activities:
             timeout = min(timeout or longest, longest)
         stages = [past_its_pause(s) if approved else s for s in self._toolbox.stages]
         async with _heartbeating(list), Tasks[CallOutcome]() as tasks:
-            tasks.start(partial(CallRun(self._toolbox, tasks, timeout, stages).outcome, call))
+            run = CallRun(self._toolbox, tasks, timeout, stages)
+            tasks.start(partial(run.outcome, call))
             try:
                 outcome = (await tasks.next_finished()).result()
                 await check_size(outcome, "The tool ran, but its result")
             except Pause:
-                if not approved:
+                withheld = run.outcome_after_pause(call)
+                if not (withheld or approved):
                     return None
                 problem = "The call was approved, but was paused again after it had started."
-                outcome = CallOutcome(ToolResult(call.id, problem, is_error=True))
+                outcome = withheld or CallOutcome(ToolResult(call.id, problem, is_error=True))
             except RequestError as error:
                 outcome = CallOutcome(ToolResult(call.id, str(error), is_error=True))
             await self._emit(outcome.result)

@@ -186,7 +186,12 @@ class ToolRun(GuardedStream[RunEvent], Coroutine[Any, Any, RunDone]):
     async def _run_call(self, call: Call) -> ToolResult:
         """The task records its own result, which must be kept even if nobody is left to read it."""
         run = CallRun(self._toolbox, self._tasks, self._loop.tool_timeout, self._toolbox.stages)
-        self._loop.add_outcome(outcome := await run.outcome(call))
+        try:
+            self._loop.add_outcome(outcome := await run.outcome(call))
+        except Pause:
+            if withheld := run.outcome_after_pause(call):
+                self._loop.add_outcome(withheld)
+            raise
         return outcome.result
 
     def _check_not_abandoned(self) -> None:

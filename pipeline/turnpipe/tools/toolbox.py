@@ -38,6 +38,7 @@ RunCall: TypeAlias = Callable[[Call], Awaitable[ToolResult]]
 # It takes a call and `run`, the rest of the stages with the tool at their end.
 ToolStage: TypeAlias = Callable[[Any, RunCall], Awaitable[ToolResult] | ToolResult]
 
+_PAUSED_LATE = "The tool ran, but the run was then paused, and its result was withheld."
 _HOLDS_BLOT = (
     f"This call was not run, because its arguments hold {BLOT}. That text stands for a secret "
     "that you cannot see, and writing it would destroy the secret. Leave that part as it is."
@@ -126,6 +127,7 @@ class CallRun:
         self._stages = tuple(stages)
         self._still_running = False
         self._nested_pause: Pause | None = None
+        self._succeeded: list[Call] = []
 
     async def outcome(self, call: Call) -> CallOutcome:
         """Raises only a `Pause`, a cancellation of the run, or the user's Ctrl-C."""
@@ -145,10 +147,22 @@ class CallRun:
             result = self._failure(call, error)
         return CallOutcome(result, self._still_running)
 
+    def outcome_after_pause(self, call: Call) -> CallOutcome | None:
+        """Return None if the call can stay open. One whose tool has run must not run again.
+
+        Its real result is not used, because the stages that it has not passed may censor it.
+        """
+        if call not in self._succeeded:
+            return None
+        return CallOutcome(ToolResult(call.id, _PAUSED_LATE, is_error=True))
+
     async def _run_from(self, depth: int, call: Call) -> ToolResult:
         if depth == len(self._stages):
             with _span(call):
-                return self._result(call, await self._run_tool(self._toolbox.bind(call)))
+                result = self._result(call, await self._run_tool(self._toolbox.bind(call)))
+            if not result.is_error:
+                self._succeeded.append(call)
+            return result
         value: Any = self._stages[depth](call, partial(self._run_from, depth + 1))
         if inspect.isawaitable(value):
             value = await value
