@@ -17,7 +17,9 @@ _PARAMS = {
 }
 
 
-def sdk_problem(api, body):
+def sdk_problem(api, body, params=None):
+    if params:
+        return _problem(body, params, "body")
     return _problem(body | {"stream": True}, _PARAMS[api], "body")
 
 

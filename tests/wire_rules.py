@@ -55,6 +55,8 @@ def _messages(body):
     for message in body["messages"]:
         blocks = message["content"]
         assert blocks and message["role"] != role
+        assert message["role"] != "system" or role == "user"
+        assert role != "system" or message["role"] == "assistant"
         role = message["role"]
         assert sorted(b.get("tool_use_id") for b in blocks[: len(waiting)]) == sorted(waiting)
         assert all(block["type"] != "tool_result" for block in blocks[len(waiting) :])
