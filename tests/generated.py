@@ -7,7 +7,16 @@ from support import PDF, PNG, WEATHER
 
 NAMES = "abc"
 SCALARS = [None, True, 0, 1, 2.5, "", "a", "ab", "A1", "é"]
-PATTERNS = ["^[a-z]+$", "a", r"^\w\d$", "^(?!b).*$", "^(a|ab)$", "^a|b$", "^[A-Z][0-9]{1,2}$"]
+PATTERNS = [
+    "^[a-z]+$",
+    "a",
+    r"^\w\d$",
+    "^(?!b).*$",
+    "^(a|ab)$",
+    "^a|b$",
+    "^(?:a|b)b?$",
+    "^[A-Z][0-9]{1,2}$",
+]
 LEAVES = [
     True,
     False,

@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 import turnpipe as tp
-from support import PDF, PNG, answering, events_of, sent, sent_bytes
+from previews import CHAT, body_of, objects_in
+from support import PARIS, PDF, PNG, answering, events_of, failure_of, sent, sent_bytes
 
 ENCODED = base64.b64encode(PNG).decode()
 ITEM = {"type": "image_generation_call", "id": "../../ig", "status": "completed", "result": ENCODED}
@@ -106,3 +107,74 @@ def test_an_image_that_is_sent_again_goes_out_the_same_and_a_changed_copy_does_n
     assert base64.b64encode(b"first") in body(image)
     assert base64.b64encode(b"other") in body(msgspec.structs.replace(image, data=b"other"))
     assert pickle.loads(pickle.dumps(image)) == image == copy.deepcopy(image)
+
+
+def asked_about(part):
+    return tp.LLMRequest(tp.Message("user", ["Look.", part]))
+
+
+def with_result(part, is_error=False):
+    return tp.LLMRequest(["Look.", PARIS, tp.ToolResult(PARIS.id, [part], is_error)])
+
+
+def test_media_goes_out_under_its_true_type(api):
+    right = body_of(asked_about(tp.Image(PNG)), api)
+    assert body_of(asked_about(tp.Image(PNG, "image/jpeg")), api) == right
+    assert body_of(asked_about(tp.File(PNG)), api) == right
+
+
+@pytest.mark.parametrize("media_type", ["text/csv", "application/json", "image/svg+xml", None])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_one_rule_for_the_encoding_of_any_text_file(api, media_type, encoding, tmp_path):
+    (tmp_path / "notes").write_bytes("Grüße".encode(encoding))
+    file = tp.File.from_path(tmp_path / "notes", media_type)
+    assert "Gr" in json.dumps(body_of(with_result(file), api))
+    if encoding == "cp1252":
+        with pytest.raises(tp.RequestError, match="'notes' as UTF-8"):
+            body_of(asked_about(file), api)
+    else:
+        clean = tp.File("Grüße".encode(), "text/plain", filename="notes")
+        assert body_of(asked_about(file), api) == body_of(asked_about(clean), api)
+
+
+@pytest.mark.parametrize(
+    ("api", "preset", "part"),
+    [
+        ("messages", "anthropic", tp.Image(b"BM\0", "image/bmp")),
+        ("messages", "anthropic", tp.Image(b"<html>", "image/png")),
+        ("messages", "anthropic", tp.File(b"PK\3", "application/zip")),
+        ("responses", "ollama", tp.Image.from_url("https://a.test/a.png")),
+        (CHAT, "vllm", tp.File(PDF)),
+        (CHAT, "openai", tp.Image.from_file_id("file_1")),
+    ],
+)
+def test_odd_media_is_refused_from_a_user_and_noted_in_a_result(api, preset, part):
+    with pytest.raises(tp.RequestError, match="takes no"):
+        body_of(asked_about(part), api, profile=preset)
+    assert "was left out" in json.dumps(body_of(with_result(part), api, profile=preset))
+
+
+@pytest.mark.parametrize(("preset", "is_error"), [("anthropic", True), ("deepseek", False)])
+def test_an_image_follows_a_result_that_cannot_hold_it(preset, is_error):
+    body = body_of(with_result(tp.Image(PNG), is_error), "messages", profile=preset)
+    result, _, image = body["messages"][-1]["content"]
+    assert isinstance(result["content"], str) and image["type"] == "image"
+
+
+def test_a_file_on_mistral():
+    def part(file):
+        return body_of(asked_about(file), profile="mistral")["messages"][0]["content"][1]
+
+    assert part(tp.File(PDF))["document_url"].startswith("data:application/pdf")
+    assert part(tp.File.from_url("https://a.test/a"))["document_url"] == "https://a.test/a"
+    assert part(tp.File.from_file_id("file_1")) == {"type": "file", "file_id": "file_1"}
+
+
+async def test_a_text_file_never_vanishes_on_a_local_messages_server():
+    request = asked_about(tp.File(b"hello", "text/plain"))
+    blocks = list(objects_in(body_of(request, "messages", profile="llamacpp")))
+    assert "document" not in [block.get("type") for block in blocks] and "hello" in str(blocks)
+    body = b'{"content": [{"type": "text", "text": "Made up."}]}'
+    unnamed = answering("messages", body, headers={"server": "llama.cpp"})
+    assert (await failure_of(unnamed.invoke(request), tp.InvalidOutputError)).code == "file_dropped"
+    assert (await answering("messages", body).invoke(request)).text == "Made up."

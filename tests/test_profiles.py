@@ -1,11 +1,21 @@
 import json
+import os
+import re
 
 import pytest
 
 import turnpipe as tp
-from support import PARIS, answering, chunk, respond, sent, sse
+from previews import CHAT, body_of, preview
+from support import APIS, PARIS, ROOT, answering, chunk, respond, sent, sse
+from turnpipe_wire.apis import codec_for
+from turnpipe_wire.servers.presets import PRESETS
 
-CHAT = "chat_completions"
+# The APIs of the servers that are not known to have all three.
+SERVED = {
+    **dict.fromkeys(["openai", "groq", "xai"], APIS[:2]),
+    **dict.fromkeys(["mistral", "gemini"], (CHAT,)),
+    "anthropic": ("messages",),
+}
 HISTORY = tp.LLMRequest(["Hi", PARIS, tp.ToolResult("call_a", "18"), "And?"])
 NAMES = (
     "openai azure anthropic ollama llama.cpp vllm lm_studio openrouter groq deepseek mistral gemini"
@@ -23,6 +33,8 @@ async def test_every_preset_sends_a_plain_conversation(name, api):
         ("api.openai.com", "openai"),
         ("mine.openai.azure.com", "azure"),
         ("api.deepseek.com", "deepseek"),
+        ("api.x.ai", "xai"),
+        ("mine.services.ai.azure.com", "azure"),
         ("notopenrouter.ai", "neutral"),
         ("localhost:11434", "neutral"),
     ],
@@ -73,3 +85,71 @@ def test_a_preset_can_be_adjusted_but_not_mutated():
     assert tp.Profile.preset("ollama").tool_choices == ("auto",)
     with pytest.raises(AttributeError):
         profile.name = "x"
+
+
+def test_each_server_gets_an_option_under_its_own_name():
+    request = tp.LLMRequest("Hi", seed=7, cache_key="k")
+    body = body_of(request, stream=True, profile="mistral")
+    assert (body["random_seed"], body["prompt_cache_key"]) == (7, "k")
+    assert not body.keys() & {"seed", "stream_options"}
+    assert body_of(request, profile="openai")["prompt_cache_key"] == "k"
+    assert "prompt_cache_key" not in body_of(request)
+
+
+@pytest.mark.parametrize("name", ["vllm", "sglang"])
+def test_a_server_that_reads_only_a_bearer_key(name):
+    assert "authorization" in preview("Hi", "messages", profile=name, api_key="k").headers
+
+
+@pytest.mark.parametrize("name", ["deepseek", "xai"])
+def test_web_search_on_other_responses_servers(name):
+    request = tp.LLMRequest("News?", tools=[tp.WebSearch()])
+    assert body_of(request, "responses", profile=name)["tools"] == [{"type": "web_search"}]
+
+
+def test_a_chat_template_gets_alternating_roles_after_one_system_message(api):
+    late = tp.Message("system", "Be terse.")
+    items = [tp.Message("developer", "Be kind."), "Hi", tp.Reasoning("Hm."), late, "Why?"]
+    body = body_of(tp.LLMRequest(items, instructions="Help."), api, profile="vllm")
+    roles = [turn["role"] for turn in body.get("messages") or body["input"]]
+    assert roles == (["system", "user"] if api == CHAT else ["user"])
+    assert all(text in json.dumps(body) for text in ("Help.", "kind.", "Hi", "terse.", "Why?"))
+
+
+def presets_table():
+    """One row for each preset, with a row of its own for an API on which it differs."""
+
+    def cells(profile):
+        tools = [*profile.tool_kinds, *profile.hosted_tools]
+        lists = profile.input_modalities, tools, profile.tool_choices, profile.refused_options
+        inputs, tools, choices, refused = (", ".join(entries) for entries in lists)
+        choices = "all" if len(profile.tool_choices) == 4 else choices
+        return f"{inputs} | {tools} | {choices} | {profile.structured_output} | {refused or '-'}"
+
+    lines = [
+        "| Preset | APIs | Input | Tools | `tool_choice` | Schema | Refuses |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    for name in PRESETS:
+        rows = {}
+        for api in SERVED.get(name, APIS):
+            profile = tp.Profile.preset(name, api)
+            takes = codec_for(api).tool_kinds
+            profile = profile.replace(
+                tool_kinds=[kind for kind in profile.tool_kinds if kind in takes],
+                hosted_tools=[kind for kind in profile.hosted_tools if kind in takes],
+            )
+            rows.setdefault(cells(profile), []).append(api[0].upper())
+        lines += [f"| `{name}` | {' '.join(apis)} | {row} |" for row, apis in rows.items()]
+    return "\n".join(lines)
+
+
+def test_the_docs_have_every_preset_and_every_field():
+    """Set UPDATE_GOLDEN=1 to rewrite the table from the presets."""
+    page = ROOT / "docs/servers.md"
+    text = page.read_text("utf-8")
+    if os.environ.get("UPDATE_GOLDEN"):
+        text = re.sub(r"\| Preset \| APIs .*(\n\|.*)*", presets_table(), text)
+        page.write_text(text, "utf-8")
+    assert f"\n{presets_table()}\n\n" in text
+    assert [field for field in tp.Profile.__struct_fields__ if f"`{field}`" not in text] == []

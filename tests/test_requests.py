@@ -196,6 +196,22 @@ async def test_web_search_and_thinking_on_messages():
         ({}, {"max_output_tokens": 0}, "positive integer"),
         ({}, {"temperature": float("nan")}, "finite"),
         ({}, {"stop": "x"}, "no `stop`"),
+        ({}, {"seed": "7"}, "`seed` must be an integer"),
+        ({}, {"instructions": ["Help."]}, "`instructions` must be a str"),
+        ({}, {"model": 5}, "`model` must be a str"),
+        ({}, {"cache_key": 5}, "`cache_key` must be"),
+        ({}, {"cache": True}, "`cache` must be"),
+        ({}, {"logprobs": True}, "`logprobs` must be"),
+        ({}, {"stop": [1]}, "`stop` must be"),
+        ({}, {"show_reasoning": "no"}, "`show_reasoning` must be"),
+        ({}, {"parallel_tool_calls": "no"}, "`parallel_tool_calls` must be"),
+        ({}, {"extra": [1]}, "`extra` must be a dict"),
+        ({"profile": "openai"}, {"max_output_tokens": 15}, "under 16"),
+        ({"profile": "ollama"}, {"extra": {"previous_response_id": "r"}}, "refused_fields"),
+        ({"profile": "ollama"}, {"input": tp.Message("user", tp.Image(file_id="f"))}, "file id"),
+        ({"profile": "gemini"}, {"show_reasoning": True}, "`show_reasoning`"),
+        ({"api": "messages", "profile": "deepseek"}, {"schema": Forecast}, "structured_output"),
+        ({"api": "chat_completions"}, {"tools": [tp.CustomTool("x")]}, "tool_kinds"),
         ({}, {"tools": [print]}, "Tool.from_function"),
         ({}, {"tools": [WEATHER, WEATHER]}, "two tools"),
         ({}, {"tools": [WEATHER], "tool_choice": "other"}, "'other'"),
@@ -238,3 +254,21 @@ async def test_text_never_sits_between_a_call_and_its_result():
     request = tp.LLMRequest(["Hi", PARIS, tp.Message("assistant", "And:"), ROME, *results])
     kinds = [item["type"] for item in (await sent("responses", request))["input"]]
     assert kinds[:4] == ["message", "message", "function_call", "function_call"]
+
+
+async def test_a_result_may_answer_a_call_that_the_server_holds():
+    request = tp.LLMRequest(tp.ToolResult("call_1", "ok"), extra={"previous_response_id": "resp_1"})
+    assert [item["call_id"] for item in (await sent("responses", request))["input"]] == ["call_1"]
+
+
+async def test_a_custom_tool_on_openais_chat_completions():
+    sql = tp.CustomTool("sql", "Run SQL.", grammar="SELECT .+", syntax="regex")
+    request = tp.LLMRequest("Hi", tools=[sql], tool_choice=sql)
+    body = await sent("chat_completions", request, profile="openai")
+    assert body["tools"][0]["custom"]["name"] == body["tool_choice"]["custom"]["name"] == "sql"
+    assert sdk_problem("chat_completions", body) is None
+
+
+async def test_a_request_on_messages_does_not_end_in_white_space():
+    body = await sent("messages", tp.LLMRequest(["Hi", tp.Message("assistant", "Well, ")]))
+    assert body["messages"][1]["content"][0]["text"] == "Well,"

@@ -87,7 +87,10 @@ def test_a_plain_schema_keeps_its_bytes(preset, api):
 
 
 def test_a_schema_that_was_changed_in_place_is_sent_anew():
-    tool, llm = tp.Tool("act", "", obj(a=dict(TEXT), z=TEXT)), tp.LLM(api_key_env=False, api_key="k")
+    tool, llm = (
+        tp.Tool("act", "", obj(a=dict(TEXT), z=TEXT)),
+        tp.LLM(api_key_env=False, api_key="k"),
+    )
     llm.preview(tp.LLMRequest("Go.", tools=[tool]))
     tool.parameters["properties"]["a"]["type"] = "number"
     assert b"number" in llm.preview(tp.LLMRequest("Go.", tools=[tool])).body
@@ -178,6 +181,23 @@ def test_a_pattern_is_enforced_or_else_described(preset, pattern, is_kept):
     field = output_schema(schema, preset=preset)["properties"]["code"]
     described = {"description": f"(pattern: {json.dumps(pattern)})"}
     assert field == TEXT | ({"pattern": pattern} if is_kept else described)
+
+
+def test_a_schema_for_a_grammar():
+    schema = obj(
+        code=TEXT | {"pattern": r"^(?:\d{3}|[\w.-]+)$", "maxLength": 9000},
+        either=TEXT | {"pattern": "^a|b$"},
+        anything={"description": "Free."},
+        parent={"$ref": "#"},
+    )
+    sent = output_schema(schema, preset="ollama")
+    code, either, anything, parent = sent["properties"].values()
+    assert code == TEXT | {
+        "pattern": "^([0-9]{3}|[A-Za-z0-9_.-]+)$",
+        "description": "(maxLength: 9000)",
+    }
+    assert "pattern" not in either and len(anything["type"]) == 7
+    assert sent["$defs"][parent["$ref"].split("/")[2]]["properties"] == sent["properties"]
 
 
 def test_an_unused_definition_does_not_spoil_strict_mode(api):

@@ -1,7 +1,5 @@
 """What a server demands of a JSON Schema."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 
@@ -12,8 +10,9 @@ class Dialect(Struct, frozen=True, kw_only=True):
     boolean_schemas: bool = False
     references: bool = True
     arrays_need_items: bool = False
-    # A pattern must compile in Python, or be simple enough to become a grammar.
-    patterns: Literal["any", "python", "grammar"] = "any"
+    python_patterns: bool = False
+    # The server turns each schema into a grammar, within the limits in grammar.py.
+    makes_grammars: bool = False
     # A tool's root must have `properties`, and may have to do without `anyOf` and its like.
     root_needs_properties: bool = False
     root_combinators: bool = True

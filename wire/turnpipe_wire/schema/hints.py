@@ -14,6 +14,7 @@ from turnpipe_wire.errors import RequestError
 
 Schema: TypeAlias = dict[str, Any]
 
+TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 DEFINITIONS = ("$defs", "definitions")
 
 

@@ -9,7 +9,8 @@ import warnings
 from typing import Any
 
 from .dialect import Dialect
-from .hints import DEFINITIONS, Schema, any_of, resolve, with_notes
+from .grammar import ROOT, split_for_grammar
+from .hints import DEFINITIONS, TYPES, Schema, any_of, resolve, with_notes
 from .root import COMBINATORS
 
 _SINGLE = {"items", "contains", "propertyNames", "not", "if", "then", "else", "contentSchema"}
@@ -18,7 +19,6 @@ _LISTS = {*COMBINATORS, "prefixItems"}
 _MAPS = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
 # Under these keywords, a looser subschema can make the whole schema stricter.
 _INVERTING = {"not", "if", "then", "else", "maxContains", "oneOf"}
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # The types that these keywords' values must have.
 _VALUES: dict[str, Any] = {
     **dict.fromkeys(("title", "description", "format", "pattern", "$ref"), str),
@@ -30,20 +30,19 @@ _VALUES: dict[str, Any] = {
 }
 # Inlining can multiply a schema's size, so it stops after this many subschemas.
 _MAX_INLINED = 5_000
-# Local servers turn a pattern into a grammar. They know only these parts, between both anchors.
-_GRAMMAR_ATOM = r"(?:[\w @#%&,:;<=>~'/!-]|\\[.+*?(){}|\[\]]|\[(?:[\w @#%&,:;<=>~'/!.+*?$-])+\])"
-_GRAMMAR_REPEAT = r"(?:[*+?]|\{\d{1,3}(?:,\d{0,3})?\})?"
-_GRAMMAR_PATTERN = re.compile(rf"\^(?:(?:{_GRAMMAR_ATOM}|\)){_GRAMMAR_REPEAT}|[(|])+\$")
 
 
 def normalized(schema: Schema, dialect: Dialect, is_tool: bool) -> Schema:
-    walk = _Walk(schema, dialect, careful=False)
+    walk = _Walk(schema, dialect, is_tool, careful=False)
     result: Schema = walk.node(schema, ())
     # Folding a root moves its branches and loosens it, which matters to what refers to them.
     folds = is_tool and not dialect.root_combinators and not schema.keys().isdisjoint(COMBINATORS)
     if walk.loosened or (walk.has_pointers and (folds or result != schema)):
-        walk = _Walk(schema, dialect, careful=True)
+        walk = _Walk(schema, dialect, is_tool, careful=True)
         result = walk.node(schema, ())
+    if walk.needs_root:
+        root = {key: value for key, value in result.items() if key not in DEFINITIONS}
+        return result | {"$defs": result.get("$defs", {}) | {ROOT: root}}
     if not (dialect.references or walk.has_references):
         return {key: value for key, value in result.items() if key not in DEFINITIONS}
     return result
@@ -52,12 +51,13 @@ def normalized(schema: Schema, dialect: Dialect, is_tool: bool) -> Schema:
 class _Walk:
     """With *careful*, it also removes what a loosened or moved subschema would break."""
 
-    def __init__(self, root: Schema, dialect: Dialect, careful: bool) -> None:
+    def __init__(self, root: Schema, dialect: Dialect, is_tool: bool, careful: bool) -> None:
         self._root = root
         self._dialect = dialect
+        self._is_tool = is_tool
         self._careful = careful
         self._inlined = 0
-        self.loosened = self.has_references = self.has_pointers = False
+        self.loosened = self.has_references = self.has_pointers = self.needs_root = False
 
     def node(self, given: Any, path: tuple[str, ...]) -> Any:
         """*path* holds the references that are being inlined around this subschema."""
@@ -65,14 +65,14 @@ class _Walk:
             if isinstance(given, bool) and self._dialect.boolean_schemas:
                 return given
             self.loosened |= given is not True
-            return {}
+            given = {}
         self._inlined += bool(path)
         node: Schema = {}
         notes: Schema = {}
         for key, value in _upgraded(given).items():
             if key in _VALUES and not isinstance(value, _VALUES[key]):
                 self.loosened = True
-            elif key == "pattern" and not self._takes(value):
+            elif key == "pattern" and self._dialect.python_patterns and not _compiles(value):
                 self.loosened, notes[key] = True, value
             elif self._careful and key == "oneOf" and "anyOf" not in given:
                 node["anyOf"] = self._child(key, value, path)
@@ -85,6 +85,10 @@ class _Walk:
         self._mend_array(node)
         if "$ref" in node:
             node = self._with_reference(node, path)
+        if self._dialect.makes_grammars:
+            node, unenforced = split_for_grammar(node, self._is_tool)
+            self.loosened |= bool(unenforced)
+            notes |= unenforced
         return with_notes(node, notes)
 
     def _child(self, key: str, value: Any, path: tuple[str, ...]) -> Any:
@@ -115,6 +119,9 @@ class _Walk:
         except LookupError:  # It leads nowhere, or to another document.
             self.loosened = True
             return with_notes(rest, {"$ref": reference})
+        if reference == "#" and self._dialect.makes_grammars:
+            self.needs_root = True
+            return node | {"$ref": f"#/$defs/{ROOT}"}
         is_pointer = not re.fullmatch(r"#/(\$defs|definitions)/[^/]+", reference)
         self.has_pointers |= is_pointer and reference != "#"
         must_go = self._careful and is_pointer and reference != "#"
@@ -133,18 +140,14 @@ class _Walk:
             return inlined | rest
         return rest | {"allOf": [inlined, *rest.get("allOf", ())]}
 
-    def _takes(self, pattern: str) -> bool:
-        rule = self._dialect.patterns
-        if rule == "any":
-            return True
-        if rule == "grammar" and not _GRAMMAR_PATTERN.fullmatch(pattern):
-            return False
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                re.compile(pattern)
-        except (re.error, OverflowError):
-            return False
-        return True
+
+def _compiles(pattern: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
+    return True
 
 
 def _upgraded(given: Schema) -> Schema:
@@ -165,10 +168,10 @@ def _upgraded(given: Schema) -> Schema:
         marked = [n for n, f in fields.items() if type(f) is dict and f.get("required") is True]
         if names := [name for name in (*required, *marked) if isinstance(name, str)]:
             node["required"] = list(dict.fromkeys(names))
-    if "type" in node and node["type"] not in _TYPES:
+    if "type" in node and node["type"] not in TYPES:
         types = node["type"] if isinstance(node["type"], list) else [node["type"]]
         names = list(dict.fromkeys([str(name).lower() for name in types]))
-        if names and all(name in _TYPES for name in names):
+        if names and all(name in TYPES for name in names):
             node["type"] = names if isinstance(node["type"], list) else names[0]
         else:
             del node["type"]

@@ -4,12 +4,12 @@ from typing import Any
 
 _OPENAI = {
     "arrays_need_items": True,
-    "patterns": "python",
+    "python_patterns": True,
     "root_needs_properties": True,
     "root_combinators": False,
 }
 _GRAMMAR = {
-    "patterns": "grammar",
+    "makes_grammars": True,
     "enforces": frozenset({"pattern", "minLength", "maxLength", "prefixItems"}),
 }
 
