@@ -51,6 +51,8 @@ def prepare(
     if not isinstance(request.model, str):
         raise _wrong("model", "a str", request.model)
     target = target.for_model(request.model)
+    if request.imported:
+        request = with_imported_fields(request, request.imported, codec.api, target.profile)
     has_options = request.stop or request.show_reasoning or request.schema is not None
     if has_options or _values_of(request) != _ALL_UNSET:
         _check_types(request)
@@ -58,8 +60,6 @@ def prepare(
     if request.tools or request.tool_choice:
         _check_tools(request, codec, target.profile)
         _check_tool_use(request, target, streaming)
-    if request.imported:
-        request = with_imported_fields(request, request.imported, codec.api, target.profile)
     continues = request.extra is not None and _check_extra(request.extra, codec, target.profile)
     history = checked_history(request.input, codec, target, continues)
     return codec.encode(request, history, target, streaming)
