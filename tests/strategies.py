@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import turnpipe as tp
 from support import answering
 from turnpipe.testing import Reply
-from turnpipe_wire.apis.script import renderer_for
+from turnpipe_wire.apis.script import plain_body, stream_frames
 
 json_values = st.recursive(
     st.none()
@@ -40,8 +40,8 @@ def replies(draw):
 
 def frames_of(api, reply, streaming):
     if streaming:
-        return [frame.data for frame in renderer_for(api).stream(reply, "m")]
-    return [msgspec.json.encode(renderer_for(api).body(reply, "m"))]
+        return [frame.data for frame in stream_frames(api, reply, "m")]
+    return [msgspec.json.encode(plain_body(api, reply, "m"))]
 
 
 async def outcome(api, chunks, streaming, request="Hi"):

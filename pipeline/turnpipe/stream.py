@@ -4,11 +4,12 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from turnpipe_stages.chain import Chain
-from turnpipe_stages.ledger import Ledger
+from turnpipe_stages.ledger import Exchange, Ledger
+from turnpipe_wire.decode.signals import DraftItem
 from turnpipe_wire.errors import ProviderError, TurnpipeError
 from turnpipe_wire.values.events import Done, Event, response_so_far
 from turnpipe_wire.values.request import LLMRequest
-from turnpipe_wire.values.response import LLMResponse
+from turnpipe_wire.values.response import LLMResponse, Usage
 
 E = TypeVar("E")
 
@@ -156,3 +157,40 @@ class EventStream(GuardedStream[Event]):
             done = Done(self._ledger.with_discarded(done.response))
         self._seen = [done]
         yield done
+
+
+class StreamSource:
+    """What lies behind an `EventStream`, for code that passes its reply on to another client."""
+
+    def __init__(self, stream: EventStream) -> None:
+        self.request = stream._request
+        self.model = self.request.model or stream._chain.info.model
+        self.is_entered = stream._events is not None
+        self._ledger = stream._ledger
+
+    @property
+    def usage(self) -> Usage:
+        """The sum of what the servers have reported so far."""
+        return self._ledger.usage
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether a server has accepted the request, though it may have sent no event yet."""
+        return bool(self._accepted())
+
+    def output(self) -> list[DraftItem]:
+        """Return what the decoder has read so far. It may be ahead of the events."""
+        accepted = self._accepted()
+        candidates = [exchange for exchange in accepted if exchange.ended is None] or accepted
+        if len(candidates) != 1:  # Only the response can say which of them won.
+            return []
+        decoder = candidates[0].reader.decoder
+        return decoder.without_surrogates(decoder.output())
+
+    def _accepted(self) -> list[Exchange]:
+        return [
+            exchange
+            for exchange in self._ledger.exchanges
+            if exchange.reply and exchange.reply.status < 300 and not exchange.error
+            if exchange.ended is None or exchange.outcome == "done"
+        ]

@@ -56,6 +56,20 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("demo", parents=[server], help="show a tool conversation; needs no key")
     commands.add_parser("doctor", parents=[server], help="find out what an endpoint can do")
 
+    serve = commands.add_parser("serve", parents=[server], help="serve all APIs from a server")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on")
+    serve.add_argument("--port", type=int, default=8000)
+    serve.add_argument(
+        "--client-key-env",
+        metavar="VARIABLE",
+        help="the variable that holds the key for clients; needed on any address but loopback",
+    )
+    for option, meaning in (
+        ("--allow", "a field or a hosted tool that clients may pass upstream"),
+        ("--allow-host", "a host name by which a proxy on this machine reaches the gateway"),
+    ):
+        serve.add_argument(option, action="append", default=[], metavar="NAME", help=meaning)
+
     inspect = commands.add_parser("inspect", help="decode a cassette or a captured reply")
     inspect.add_argument("file", help="a cassette, the output of `curl -N`, or - for stdin")
     inspect.add_argument("--api", choices=APIS, help="when it cannot be told from the bytes")

@@ -8,7 +8,7 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from turnpipe_wire.apis.script import Frame, Reply, renderer_for
+from turnpipe_wire.apis.script import Frame, Reply, plain_body, stream_frames
 from turnpipe_wire.errors import (
     ContextOverflowError,
     ProviderError,
@@ -57,11 +57,11 @@ def as_http(entry: Entry, api: str, request: dict[str, Any]) -> RawReply:
         entry = Reply(entry)
     elif not isinstance(entry, Reply):
         entry = Reply(calls=[entry])
-    renderer, model = renderer_for(api), request.get("model", "")
+    model = request.get("model", "")
     if request.get("stream"):
-        frames = list(renderer.stream(entry, model))
+        frames = stream_frames(api, entry, model)
         return RawReply(_play(entry, frames), headers={"content-type": "text/event-stream"})
-    body = msgspec.json.encode(renderer.body(entry, model))
+    body = msgspec.json.encode(plain_body(api, entry, model))
     if entry.cut_after is not None:
         body = body[: len(body) // 2]
     played = _play(entry, [Frame(body, is_delta=entry.cut_after != 0)])

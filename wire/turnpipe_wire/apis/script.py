@@ -1,15 +1,17 @@
-"""A scripted reply, which each API's `render` module writes as its server would."""
+"""A scripted reply, written by an API's renderer as its vendor's server would send it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from importlib import import_module
-from typing import Any, Literal, Protocol, cast, get_args
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
-import msgspec
 from msgspec import Struct
 
+from turnpipe_wire.jsonio import encode
+from turnpipe_wire.serve.renderer import Block, Labels, Renderer
 from turnpipe_wire.values.items import Call, ToolCall
-from turnpipe_wire.values.response import Usage
+from turnpipe_wire.values.response import Finish, LLMResponse, Usage
+
+from .server_roles import role_for
 
 _Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
 
@@ -42,43 +44,61 @@ class Reply(_Text, frozen=True, kw_only=True):
         if self.finish not in get_args(_Finish):
             raise ValueError(f"finish is one of {get_args(_Finish)}, not {self.finish!r}")
 
-    @property
-    def text_deltas(self) -> Sequence[str]:
-        return _deltas(self.text)
-
-    @property
-    def reasoning_deltas(self) -> Sequence[str]:
-        return _deltas(self.reasoning)
-
-    def fragments(self, call: Call) -> list[str]:
-        text, size = arguments_text(call), self.fragment_size
-        return [text[start : start + size] for start in range(0, len(text), size)]
-
 
 class Frame(Struct):
     data: bytes
     is_delta: bool = False
 
 
-class Renderer(Protocol):
-    def stream(self, reply: Reply, model: str) -> Iterator[Frame]: ...
-
-    def body(self, reply: Reply, model: str) -> dict[str, Any]: ...
-
-
-def renderer_for(api: str) -> Renderer:
-    return cast(Renderer, import_module(f"{__package__}.{api}.render"))
-
-
-def frame(payload: dict[str, Any], *, is_delta: bool = False) -> Frame:
-    name = b"event: %b\n" % payload["type"].encode() if "type" in payload else b""
-    return Frame(b"%bdata: %b\n\n" % (name, msgspec.json.encode(payload)), is_delta)
+def stream_frames(api: str, reply: Reply, model: str) -> list[Frame]:
+    """Return the events of the reply's stream."""
+    renderer = _renderer(api, model, streaming=True)
+    renderer.start(reply.usage)
+    deltas = _write(reply, renderer)
+    renderer.finish(_ending(reply, renderer))
+    return [Frame(data, position in deltas) for position, data in enumerate(renderer.frames)]
 
 
-def arguments_text(call: Call) -> str:
-    return (
-        msgspec.json.encode(call.arguments).decode() if isinstance(call, ToolCall) else call.input
-    )
+def plain_body(api: str, reply: Reply, model: str) -> dict[str, Any]:
+    renderer = _renderer(api, model, streaming=False)
+    _write(reply, renderer)
+    return renderer.body(_ending(reply, renderer))
+
+
+def _renderer(api: str, model: str, streaming: bool) -> Renderer:
+    labels = Labels("scripted" + "0" * 24, model, 1_800_000_000, scripted=True)
+    return role_for(api).renderer(labels, streaming)
+
+
+def _write(reply: Reply, renderer: Renderer) -> set[int]:
+    """Write the reply's blocks, and return the positions of the frames that are deltas."""
+    blocks = [(Block("reasoning"), _deltas(reply.reasoning)), (Block("text"), _deltas(reply.text))]
+    for call in reply.calls:
+        if isinstance(call, ToolCall):
+            block, text = Block("call", call.id, call.name, call), encode(call.arguments).decode()
+        elif renderer.has_custom_calls:
+            block, text = Block("custom_call", call.id, call.name), call.input
+        else:
+            raise TypeError(f"the {renderer.api} API has no custom tool calls")
+        size = reply.fragment_size
+        blocks.append((block, [text[start : start + size] for start in range(0, len(text), size)]))
+    positions = set()
+    for block, deltas in blocks:
+        if deltas or block.name:
+            renderer.open(block)
+            for delta in deltas:
+                positions.add(len(renderer.frames))
+                renderer.write(block, delta)
+            block.seal = "scripted" if block.kind == "reasoning" else ""
+    renderer.close()
+    return positions
+
+
+def _ending(reply: Reply, renderer: Renderer) -> LLMResponse:
+    finish = Finish(reply.finish)
+    if finish in (Finish.STOP, Finish.TOOL_CALLS) or (finish == "pause" and not renderer.has_pauses):
+        finish = Finish.TOOL_CALLS if reply.calls else Finish.STOP
+    return LLMResponse(usage=reply.usage, finish=finish)
 
 
 def _deltas(text: str | Sequence[str]) -> Sequence[str]:

@@ -1,73 +1,114 @@
-"""A scripted reply as OpenAI's Chat Completions server would send it."""
+"""A reply as a Chat Completions stream or body."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from turnpipe_wire.apis.script import Frame, Reply, arguments_text, frame
-from turnpipe_wire.values.items import Call, ToolCall
+from turnpipe_wire.apis import openai_server
+from turnpipe_wire.decode.decoder import Raw
+from turnpipe_wire.serve.renderer import HOLE, Block, Labels, Renderer
+from turnpipe_wire.values.response import LLMResponse, Usage
+
+_TEXT_FIELDS = {"text": "content", "reasoning": "reasoning_content", "refusal": "refusal"}
+# For each kind of call: its type, and the field that holds its text.
+_CALLS = {"call": ("function", "arguments"), "custom_call": ("custom", "input")}
+_FILLER = {"service_tier": "default", "system_fingerprint": "fp_0000000000"}
 
 
-def stream(reply: Reply, model: str) -> Iterator[Frame]:
-    head = _head("chat.completion.chunk", model) | {"usage": None, "obfuscation": "h3JqTz"}
+class ChatRenderer(Renderer):
+    api = "chat_completions"
+    has_raw_blocks = False
+    error_body = staticmethod(openai_server.error_body)
 
-    def chunk(delta: dict[str, Any], finish: str | None = None, is_delta: bool = True) -> Frame:
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
-        return frame({**head, "choices": [choice]}, is_delta=is_delta)
+    def __init__(self, labels: Labels, streaming: bool) -> None:
+        super().__init__(labels, streaming)
+        self._calls = self._seals = 0
+        self._head: Raw = {
+            "id": f"chatcmpl-{labels.id}",
+            "object": "chat.completion.chunk" if streaming else "chat.completion",
+            "created": labels.created,
+            "model": labels.model,
+        }
+        if labels.scripted:
+            self._head |= _FILLER | ({"usage": None, "obfuscation": "h3JqTz"} if streaming else {})
 
-    yield chunk({"role": "assistant", "content": "", "refusal": None}, is_delta=False)
-    for text in reply.reasoning_deltas:
-        yield chunk({"reasoning_content": text})
-    for text in reply.text_deltas:
-        yield chunk({"content": text})
-    for index, call in enumerate(reply.calls):
-        yield chunk({"tool_calls": [{"index": index, **_call(call, "")}]}, is_delta=False)
-        kind, key = _spelling(call)
-        for text in reply.fragments(call):
-            yield chunk({"tool_calls": [{"index": index, kind: {key: text}}]})
-    yield chunk({}, _finish(reply), is_delta=False)
-    if reply.usage.reported:
-        yield frame({**head, "choices": [], "usage": _usage(reply)})
-    yield Frame(b"data: [DONE]\n\n")
+    def start(self, usage: Usage) -> None:
+        self.emit(self._chunk({"role": "assistant", "content": "", "refusal": None}))
+
+    def on_open(self, block: Block) -> Raw:
+        if block.kind in _TEXT_FIELDS:
+            return self._chunk({_TEXT_FIELDS[block.kind]: HOLE})
+        kind, key = _CALLS[block.kind]
+        index, self._calls = self._calls, self._calls + 1
+        self.emit(self._chunk({"tool_calls": [{"index": index, **_call(block, "")}]}))
+        return self._chunk({"tool_calls": [{"index": index, kind: {key: HOLE}}]})
+
+    def on_close(self, block: Block) -> None:
+        if details := self._details(block):
+            self.emit(self._chunk({"reasoning_details": details}))
+        elif block.kind in _CALLS and (state := self.own_state(block.item)):
+            self.emit(self._chunk({"tool_calls": [{"index": self._calls - 1, **state}]}))
+
+    def finish(self, response: LLMResponse) -> None:
+        last = self._chunk(self._annotations())
+        last["choices"][0] |= self._ending(response)
+        self.emit(last)
+        if response.usage.reported and self.labels.with_usage:
+            self.emit({**self._head, "choices": [], "usage": _usage(response.usage)})
+        self.frames.append(b"data: [DONE]\n\n")
+
+    def body(self, response: LLMResponse) -> Raw:
+        message: dict[str, Any] = {"role": "assistant", "content": None, "refusal": None}
+        for block in self.blocks:
+            if block.kind in _CALLS:
+                call = _call(block, block.text) | self.own_state(block.item)
+                message.setdefault("tool_calls", []).append(call)
+            elif text := block.text:
+                field = _TEXT_FIELDS[block.kind]
+                message[field] = (message.get(field) or "") + text
+            if details := self._details(block):
+                message.setdefault("reasoning_details", []).extend(details)
+        if not (message["content"] or message["refusal"] or "tool_calls" in message):
+            message["content"] = ""
+        choice = {"index": 0, "message": message | self._annotations(), **self._ending(response)}
+        usage = _usage(response.usage) if response.usage.reported else None
+        return {**self._head, "choices": [choice], "usage": usage}
+
+    def _chunk(self, delta: Raw) -> Raw:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None}
+        return {**self._head, "choices": [choice]}
+
+    def _details(self, block: Block) -> list[Raw]:
+        """OpenAI has no field for a signature. This one is OpenRouter's, which clients know."""
+        if not block.seal or self.labels.scripted:
+            return []
+        self._seals += 1
+        return [{"type": "reasoning.encrypted", "data": block.seal, "index": self._seals - 1}]
+
+    def _annotations(self) -> Raw:
+        notes, offset = [], 0
+        for block in self.blocks:
+            if block.kind == "text":
+                cited = [c for c in block.item.citations if c.url] if block.item else []
+                notes += [openai_server.url_citation(citation, offset) for citation in cited]
+                offset += sum(map(len, block.pieces))
+        annotations = [{"type": "url_citation", "url_citation": note} for note in notes]
+        return {"annotations": annotations} if notes else {}
+
+    def _ending(self, response: LLMResponse) -> Raw:
+        reason: str = response.finish.value
+        if reason == "refusal":  # OpenAI ends a refusal that has words like any answer.
+            has_words = any(block.kind == "refusal" for block in self.blocks)
+            reason = "stop" if has_words else "content_filter"
+        entries = [openai_server.logprob(entry) for entry in response.logprobs]
+        logprobs = {"content": entries, "refusal": None} if entries else None
+        return {"logprobs": logprobs, "finish_reason": reason}
 
 
-def body(reply: Reply, model: str) -> dict[str, Any]:
-    message: dict[str, Any] = {"role": "assistant", "content": "".join(reply.text_deltas) or None}
-    if reply.reasoning:
-        message["reasoning_content"] = "".join(reply.reasoning_deltas)
-    if reply.calls:
-        message["tool_calls"] = [_call(call, arguments_text(call)) for call in reply.calls]
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish(reply)}
-    usage = _usage(reply) if reply.usage.reported else None
-    return _head("chat.completion", model) | {"choices": [choice], "usage": usage}
+def _call(block: Block, text: str) -> Raw:
+    kind, key = _CALLS[block.kind]
+    return {"id": block.id, "type": kind, kind: {"name": block.name, key: text}}
 
 
-def _head(kind: str, model: str) -> dict[str, Any]:
-    return {
-        "id": "chatcmpl-scripted000000000000000000000",
-        "object": kind,
-        "created": 1_800_000_000,
-        "model": model,
-        "service_tier": "default",
-        "system_fingerprint": "fp_0000000000",
-    }
-
-
-def _spelling(call: Call) -> tuple[str, str]:
-    return ("function", "arguments") if isinstance(call, ToolCall) else ("custom", "input")
-
-
-def _call(call: Call, text: str) -> dict[str, Any]:
-    kind, key = _spelling(call)
-    return {"id": call.id, "type": kind, kind: {"name": call.name, key: text}}
-
-
-def _finish(reply: Reply) -> str:
-    usual = "tool_calls" if reply.calls else "stop"
-    return {"length": "length", "refusal": "content_filter"}.get(reply.finish, usual)
-
-
-def _usage(reply: Reply) -> dict[str, Any]:
-    usage = reply.usage
+def _usage(usage: Usage) -> Raw:
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,

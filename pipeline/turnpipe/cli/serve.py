@@ -1,0 +1,86 @@
+"""`turnpipe serve`: a gateway in front of one server."""
+
+import logging
+import os
+import signal
+import socket
+from argparse import Namespace
+from collections.abc import Mapping
+from hmac import compare_digest
+
+from turnpipe_wire.errors import ConfigError
+
+from ..llm import LLM
+from ..serve import Gateway, Refused
+from ..serve.admission import is_loopback
+from ..serve.gateway import Route
+from .options import llm_options
+from .terminal import note
+
+
+def main(arguments: Namespace) -> int:
+    try:
+        import uvicorn
+    except ImportError:
+        raise ConfigError("this needs the serve extra: pip install 'turnpipe[serve]'") from None
+    key = _client_key(arguments.client_key_env)
+    llm = LLM(**llm_options(arguments))
+    app = Gateway(
+        _only_with(key, llm) if key else llm, allow=arguments.allow, hosts=arguments.allow_host
+    )
+    log = logging.getLogger("turnpipe.serve")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    # uvicorn lets the open streams finish, and then raises the signal again for this handler.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    config = uvicorn.Config(
+        app,
+        loop="auto",  # This is uvloop where that is installed.
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=120,  # This outlasts clients' pools, so no request races a close.
+    )
+    with _listener(arguments.host, arguments.port, has_key=bool(key)) as listener:
+        host, port = listener.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+        note(f"listening on {url} with {', '.join(llm.catalog.selectable)}")
+        uvicorn.Server(config).run([listener])
+    return 0
+
+
+def _client_key(variable: str | None) -> bytes | None:
+    if variable is None:
+        return None
+    if not (key := os.environ.get(variable, "").strip()):
+        # The argument is not echoed, in case it is the key itself.
+        raise ConfigError("the variable that --client-key-env names is not set, or is empty")
+    return os.fsencode(key)
+
+
+def _only_with(key: bytes, llm: LLM) -> Route:
+    def route(headers: Mapping[str, str]) -> LLM:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        offered = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        if not any(compare_digest(given.strip().encode("latin-1"), key) for given in offered):
+            raise Refused(401, "The API key is missing or wrong.", code="invalid_api_key")
+        return llm
+
+    return route
+
+
+def _listener(host: str, port: int, has_key: bool) -> socket.socket:
+    if not (has_key or is_loopback(host)):
+        raise ConfigError(
+            f"anyone who can reach {host or 'this machine'} could spend your key: name the "
+            "variable that holds the clients' key with --client-key-env"
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        plain = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host} port {port}: {error}") from None
+    # asyncio turns off Nagle's algorithm only on a socket that names its protocol.
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, plain.detach())
