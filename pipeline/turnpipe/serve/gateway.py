@@ -93,7 +93,9 @@ class Gateway:
     async def _serve(self, scope: Scope, path: str, client: Client, record: _Record) -> None:
         api = self._apis.get(path)
         try:
-            headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in scope["headers"]}
+            headers = {
+                k.decode("latin-1").lower(): v.decode("latin-1") for k, v in scope["headers"]
+            }
             check_caller(headers, (scope.get("server") or ("",))[0], self._hosts)
             if not (api or f"{path}/".startswith(f"{_MODELS}/")):
                 raise Refused(404, f"This gateway serves {', '.join([*self._apis, _MODELS])}.")

@@ -49,7 +49,7 @@ _PROVIDER_ITEMS = (HostedToolCall, OpaqueItem)
 
 
 class Relay:
-    """*decoded* gives the output that the decoder has read so far, and *tools* are the request's."""
+    """*decoded* gives the output that the decoder has read so far. *tools* are the request's."""
 
     def __init__(
         self,
@@ -123,7 +123,9 @@ class Relay:
         block, text = self._live_call, event.fragment
         if block:
             # Some servers repeat all of the arguments in each fragment. Only the end can tell.
-            if self._held_arguments or (len(block.pieces) == 1 and text.startswith(block.pieces[0])):
+            if self._held_arguments or (
+                len(block.pieces) == 1 and text.startswith(block.pieces[0])
+            ):
                 self._held_arguments.append(text)
             else:
                 self._renderer.write(block, text)
@@ -274,4 +276,6 @@ def _parses_as(text: str, arguments: dict[str, Any]) -> bool:
 
 
 def _taken_back(what: str) -> ProviderError:
-    return ProviderError(f"the reply {what} after part of it was sent", status=200, code="retracted")
+    return ProviderError(
+        f"the reply {what} after part of it was sent", status=200, code="retracted"
+    )

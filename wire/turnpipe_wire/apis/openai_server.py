@@ -122,4 +122,6 @@ def error_body(failure: Failure) -> Raw:
     kind = "server_error" if failure.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(failure.status, kind)
     kind = failure.code if failure.code == "insufficient_quota" else kind
-    return {"error": {"message": failure.message, "type": kind, "param": None, "code": failure.code}}
+    return {
+        "error": {"message": failure.message, "type": kind, "param": None, "code": failure.code}
+    }

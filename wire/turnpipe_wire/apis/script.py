@@ -96,7 +96,9 @@ def _write(reply: Reply, renderer: Renderer) -> set[int]:
 
 def _ending(reply: Reply, renderer: Renderer) -> LLMResponse:
     finish = Finish(reply.finish)
-    if finish in (Finish.STOP, Finish.TOOL_CALLS) or (finish == "pause" and not renderer.has_pauses):
+    if finish in (Finish.STOP, Finish.TOOL_CALLS) or (
+        finish is Finish.PAUSE and not renderer.has_pauses
+    ):
         finish = Finish.TOOL_CALLS if reply.calls else Finish.STOP
     return LLMResponse(usage=reply.usage, finish=finish)
 

@@ -118,7 +118,11 @@ def _vetted(opaque: Opaque | None, kind: str, find_role: FindRole) -> Opaque | N
 
 def _laid_out(turn: list[Any], layout: list[Entry]) -> list[Any]:
     """Whatever the client has added, or the layout does not reach, follows in its own order."""
-    waiting: dict[str, deque[tuple[int, Any]]] = {"text": deque(), "call": deque(), "other": deque()}
+    waiting: dict[str, deque[tuple[int, Any]]] = {
+        "text": deque(),
+        "call": deque(),
+        "other": deque(),
+    }
     for position, item in enumerate(turn):
         if type(item) is not Reasoning:  # The layout has the reasoning, with its state.
             waiting[_kind_of(item)].append((position, item))

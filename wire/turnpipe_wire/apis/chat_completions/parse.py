@@ -49,7 +49,9 @@ def _message(importer: Importer, raw: Raw) -> None:
         importer.items.append(ToolResult(need(raw, "tool_call_id", str), content))
         refuse_rest(raw)
     elif role == "user":
-        importer.items.append(Message(role, content, opaque=importer.rest_as_state(raw, "messages")))
+        importer.items.append(
+            Message(role, content, opaque=importer.rest_as_state(raw, "messages"))
+        )
     elif role in ("system", "developer"):
         state = importer.rest_as_state(raw, "messages")
         parts = [content] if isinstance(content, str) else content

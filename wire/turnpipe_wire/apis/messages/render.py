@@ -67,7 +67,9 @@ class MessagesRenderer(Renderer):
         if block.kind == "refusal":
             return
         if block.seal and block.pieces:
-            self._emit_for_block("delta", delta={"type": "signature_delta", "signature": block.seal})
+            self._emit_for_block(
+                "delta", delta={"type": "signature_delta", "signature": block.seal}
+            )
         for citation in self._citations(block):
             self._emit_for_block("delta", delta={"type": "citations_delta", "citation": citation})
         self._emit_for_block("stop")

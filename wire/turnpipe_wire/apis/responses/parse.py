@@ -147,7 +147,7 @@ class _History:
         kind, importer = raw["type"], self._importer
         importer.note_provider_item(raw, kind)
         answered = raw.get("approval_request_id") or raw.get("call_id")
-        if type(answered) is str and answered in self._native_calls and "_call" != kind[-5:]:
+        if type(answered) is str and answered in self._native_calls and not kind.endswith("_call"):
             return _native_result(answered, raw)
         opaque = importer.state(raw, self._reasoning_id)
         if native.awaits_client(raw):

@@ -54,7 +54,7 @@ class ResponsesRenderer(Renderer):
             return None
         part_name, field, position = _PARTS.get(block.kind, ("", "", {}))
         self._place = {"item_id": item["id"], "output_index": index, **position}
-        empty = ({field: []} if field else {}) | {"status": "in_progress"}
+        empty: Raw = ({field: []} if field else {}) | {"status": "in_progress"}
         self._emit("output_item.added", output_index=index, item=item | empty)
         if field:
             self._emit(f"{part_name}.added", **self._place, part=self._part(block))
