@@ -182,10 +182,10 @@ async def test_an_error_keeps_its_meaning_and_names_no_upstream(
 
 
 async def test_an_upstream_that_is_down_is_a_502(api, streaming):
-    with ScriptedServer() as server:
-        pass
-    async with tp.LLM("m", base_url=server.base_url) as llm:
-        reply = await post(serve.Gateway(llm), api, stream=streaming)
+    with socket.socket() as unopened:
+        unopened.bind(("127.0.0.1", 0))
+        async with tp.LLM("m", base_url=f"http://127.0.0.1:{unopened.getsockname()[1]}/v1") as llm:
+            reply = await post(serve.Gateway(llm), api, stream=streaming)
     assert reply.status_code == 502 and "127.0.0.1" not in reply.text
 
 
