@@ -225,7 +225,11 @@ GUARDED = [
     ("messages", "speed", {"speed": "fast"}),
     ("messages", "mcp_servers", {"mcp_servers": [{"url": "https://mcp.example"}]}),
     ("messages", "web_fetch", {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}),
-    ("messages", "file_id", with_part({"type": "image", "source": {"type": "file", "file_id": "f"}})),
+    (
+        "messages",
+        "file_id",
+        with_part({"type": "image", "source": {"type": "file", "file_id": "f"}}),
+    ),
 ]
 
 
@@ -278,7 +282,8 @@ async def test_a_signature_can_carry_only_reasoning(api, state):
 async def test_what_common_clients_send_is_accepted(api, upstream_api):
     common = {"user": "u", "store": False, "metadata": {"a": "b"}, "prompt_cache_key": "k"}
     fields = {
-        "responses": common | {"include": ["reasoning.encrypted_content"], "truncation": "disabled"},
+        "responses": common
+        | {"include": ["reasoning.encrypted_content"], "truncation": "disabled"},
         "chat_completions": common | {"n": 1, "frequency_penalty": 0.0, "logprobs": False},
         "messages": {
             "metadata": {"user_id": "u"},
@@ -312,18 +317,20 @@ async def test_a_malformed_body_is_a_400(api, content, words):
 
 @pytest.mark.parametrize("declared", [True, False])
 async def test_a_body_over_the_limit_is_not_read_on(declared):
-    read = []
+    read, sent = [], []
 
-    async def endless():
-        while True:
-            read.append(1)
-            yield bytes(1 << 20)
+    async def receive():
+        read.append(1)
+        return {"type": "http.request", "body": bytes(1 << 20), "more_body": True}
 
-    headers = {"content-type": "application/json"}
-    headers |= {"content-length": str(65 << 20)} if declared else {}
-    async with http(serve.Gateway(echo())) as client:
-        reply = await client.post("/v1/messages", content=endless(), headers=headers)
-    assert (reply.status_code, len(read)) == (413, 0 if declared else 65)
+    async def send(message):
+        sent.append(message)
+
+    headers = [(b"content-type", b"application/json")]
+    headers += [(b"content-length", b"%d" % (65 << 20))] if declared else []
+    scope = {"type": "http", "method": "POST", "path": "/v1/messages", "headers": headers}
+    await serve.Gateway(echo())(scope, receive, send)
+    assert (sent[0]["status"], len(read)) == (413, 0 if declared else 65)
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ def payloads(body):
     return [json.loads(line) for line in lines]
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")  # It warns of a provider's newer items.
 @pytest.mark.parametrize("case", GOOD, ids=lambda case: case.name)
 async def test_each_sdk_reads_the_same_reply(case):
     response = await case.llm().invoke(case.request)
@@ -124,7 +125,9 @@ async def test_each_sdk_reads_the_same_reply(case):
                 calls = calls[1:]  # As from the vendor, the start of a cut call has gone out.
             assert text == response.text
             assert [(*call[:2], json.loads(call[2])) for call in calls] == expected
-            assert counts == (usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+            # Messages counts cache reads apart, so it cannot say that they exceed the prompt.
+            prompt = max(usage.input_tokens, usage.cached_tokens * (api == "messages"))
+            assert counts == (prompt, usage.output_tokens, usage.cached_tokens)
             again = await answering(api, body).invoke(case.request)
             assert plain(again.tool_calls) == plain(response.tool_calls)
             paused = response.finish == "pause" and api != "messages"
@@ -206,11 +209,13 @@ def state_in(body):
 def has_only_portable_state(case):
     marks = (b"signature", b"encrypted", b"redacted_thinking", b"reasoning_content")
     hosted = (b"_tool_use", b"_search_", b"mcp_", b"interpreter", b"shell", b"image_gen", b"patch")
-    hosted += (b"custom_tool", b"compaction", b"program")
+    hosted += (b"custom_tool", b"compaction", b"program", b"future")
     return any(m in case.body for m in marks) and not any(m in case.body for m in hosted)
 
 
-@pytest.mark.parametrize("case", filter(has_only_portable_state, GOOD), ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [case for case in GOOD if has_only_portable_state(case)], ids=lambda case: case.name
+)
 async def test_opaque_state_survives_a_client_of_any_api(case):
     llm = case.llm()
     response = await llm.invoke(case.request)

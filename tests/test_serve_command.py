@@ -129,12 +129,14 @@ def with_pydantic_ai(kind):
             async for _ in events:
                 pass
 
-        settings = {"temperature": 0, "max_tokens": 500}
+        settings = {"extra_body": {"temperature": 0}, "max_tokens": 500}
         agent = pydantic_ai.Agent(
             kind(model, provider=provider), tools=[get_weather], model_settings=settings
         )
         async with client:
-            return (await agent.run(QUESTION, event_stream_handler=streaming and watch or None)).output
+            return (
+                await agent.run(QUESTION, event_stream_handler=streaming and watch or None)
+            ).output
 
     return converse
 

@@ -95,6 +95,7 @@ class Relay:
             if renderer.blocks:
                 raise _taken_back("started again")
             self._may_stream_call = True
+            self._held_arguments.clear()
 
     def complete(self, response: LLMResponse) -> LLMResponse:
         """Write all that is missing, and return the response as the renderer should end it."""
@@ -120,24 +121,30 @@ class Relay:
             self._catch_up(self._decoded(), final=False, until_hosted=until_hosted)
 
     def _on_arguments(self, event: ToolCallDelta) -> None:
-        block, text = self._live_call, event.fragment
-        if block:
-            # Some servers repeat all of the arguments in each fragment. Only the end can tell.
-            if self._held_arguments or (
-                len(block.pieces) == 1 and text.startswith(block.pieces[0])
-            ):
-                self._held_arguments.append(text)
-            else:
-                self._renderer.write(block, text)
-        elif self._may_stream_call:
+        block, text, held = self._live_call, event.fragment, self._held_arguments
+        # Some servers repeat all of the arguments in each fragment. Only the end can tell.
+        first = (block.pieces if block else held)[:2]
+        if len(first) == 1 and text.startswith(first[0]):
             self._may_stream_call = False
-            is_function = all(type(t) is Tool for t in self._tools) or any(
-                type(tool) is Tool and tool.name == event.name for tool in self._tools
-            )
-            is_object = text.startswith("{") and text != "{}"  # "{}" may be a placeholder.
-            if is_function and is_object and event.name and event.id:
-                self._live_call = Block("call", event.id, event.name)
-                self._begin(self._live_call, text)
+        # What may be the last brace waits too, so that a call which fails never looks whole.
+        if not self._may_stream_call or text.rstrip()[-1:] in "}":
+            held.append(text)
+            return
+        if held:
+            text = "".join([*held, text])
+            held.clear()
+        if block:
+            self._renderer.write(block, text)
+        elif text.startswith("{") and event.id and self._is_function(event.name):
+            self._live_call = Block("call", event.id, event.name)
+            self._begin(self._live_call, text)
+        else:
+            self._may_stream_call = False
+
+    def _is_function(self, name: str) -> bool:
+        """A preview does not say what kind of call it is, so the request's tools have to."""
+        functions = [tool.name for tool in self._tools if type(tool) is Tool]
+        return bool(name) and (name in functions or len(functions) == len(self._tools))
 
     def _complete_call(self, block: Block, response: LLMResponse, output: list[Any]) -> None:
         """Send the rest of the first call, and put its block in its place in *output*."""

@@ -22,10 +22,13 @@ def with_imported_fields(
             )
         return request
     fields = imported.fields
+    takes_any_schema = (
+        profile.structured_output == "json_schema" and profile.schema_with_tools != "disables_tools"
+    )
     for spelling in imported.spellings:
         options = spelling.options
-        if "schema" in options and profile.structured_output != "json_schema":
-            continue  # This server needs the schema in another form.
+        if "schema" in options and not takes_any_schema:
+            continue
         if all(getattr(request, name) == value for name, value in options.items()):
             request = request.replace(**{name: getattr(_UNSET, name) for name in options})
             fields = merged(fields, spelling.fields)

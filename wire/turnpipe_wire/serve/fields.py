@@ -74,7 +74,7 @@ def each(entries: list[Any] | None, key: str, read: Callable[[Raw], Any]) -> lis
 
 def filled(raw: Raw) -> Raw:
     """SDKs write out the fields that they know as null or empty, and those say nothing."""
-    return {key: value for key, value in raw.items() if value not in (None, [], {})}
+    return {key: value for key, value in raw.items() if value not in (None, [])}
 
 
 def refuse_rest(raw: Raw) -> None:

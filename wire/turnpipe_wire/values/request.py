@@ -103,6 +103,18 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
         if self.tool_choice is not None and not isinstance(self.tool_choice, str):
             force_setattr(self, "tool_choice", _chosen_name(self.tool_choice))
 
+    @staticmethod
+    def from_wire(body: Any, *, api: str) -> "LLMRequest":
+        """Read a request body, or a bare list of messages, in the form of *api*.
+
+        *body* is JSON, parsed or not. A field that has no name here goes out again on the same
+        API. On another it is a `RequestError`, unless leaving it out changes no answer.
+        """
+        # The APIs are built on this module, so they can be imported only once it has loaded.
+        from turnpipe_wire.apis.server_roles import import_request
+
+        return import_request(body, api).request
+
     def add(self, *items: Item | str) -> Self:
         """This request with *items* appended. A str is a user message."""
         return replace(self, input=(*self.input, *items))
