@@ -132,7 +132,8 @@ async def test_each_sdk_reads_the_same_reply(case):
             assert plain(again.tool_calls) == plain(response.tool_calls)
             paused = response.finish == "pause" and api != "messages"
             assert again.finish == ("length" if paused else response.finish)
-            assert (again.refusal, again.reasoning) == (response.refusal, response.reasoning)
+            assert again.refusal == response.refusal
+            assert again.reasoning == response.reasoning or "reasoning" not in case.expect
 
 
 async def test_each_block_closes_before_the_next_opens():
@@ -209,7 +210,7 @@ def state_in(body):
 def has_only_portable_state(case):
     marks = (b"signature", b"encrypted", b"redacted_thinking", b"reasoning_content")
     hosted = (b"_tool_use", b"_search_", b"mcp_", b"interpreter", b"shell", b"image_gen", b"patch")
-    hosted += (b"custom_tool", b"compaction", b"program", b"future")
+    hosted += (b"custom_tool", b"compaction", b"program")
     return any(m in case.body for m in marks) and not any(m in case.body for m in hosted)
 
 

@@ -135,7 +135,7 @@ def with_pydantic_ai(kind):
         )
         async with client:
             return (
-                await agent.run(QUESTION, event_stream_handler=streaming and watch or None)
+                await agent.run(QUESTION, event_stream_handler=(streaming and watch) or None)
             ).output
 
     return converse

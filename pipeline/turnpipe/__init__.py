@@ -93,16 +93,20 @@ _LAZY = {
     "ToolRun": ".tools.run",
     "run_tools": ".tools.run",
     "ToolFunction": ".tools.toolbox",
+    "ToolStage": ".tools.toolbox",
 }
+_SUBMODULES = ("mcp", "serve", "temporal", "testing")
 
 if TYPE_CHECKING:
     from .blocking import BlockingLLM
     from .tools.loop import RunDone, TurnDone
     from .tools.run import RunEvent, ToolRun, run_tools
-    from .tools.toolbox import ToolFunction
+    from .tools.toolbox import ToolFunction, ToolStage
 else:
 
     def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return import_module(f".{name}", __name__)
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(import_module(_LAZY[name], __name__), name)
@@ -192,6 +196,7 @@ __all__ = [
     "ToolFunction",
     "ToolResult",
     "ToolRun",
+    "ToolStage",
     "TruncatedStreamError",
     "TurnDone",
     "TurnpipeError",

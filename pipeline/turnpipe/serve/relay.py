@@ -208,13 +208,13 @@ class Relay:
             self._seal(layout, len(layout) - 1)
 
     def _renderable(self, output: Sequence[Any]) -> list[Any]:
-        """Another API's own items cannot be shown, and reasoning is of no use without them."""
+        """Another API's own items cannot be shown, nor the reasoning bound to them replayed."""
         kept: list[Any] = []
         for item in output:
             if type(item) not in _PROVIDER_ITEMS or self._is_renderable(item):
                 if type(item) is not Message or item.content:
                     kept.append(item)
-            elif kept and type(kept[-1]) is Reasoning:
+            elif item.opaque and item.opaque.bound_to and kept and type(kept[-1]) is Reasoning:
                 kept[-1] = Reasoning(kept[-1].text)
         return kept
 

@@ -13,9 +13,13 @@ from turnpipe_wire.values.request import TOOL_MODES
 from turnpipe_wire.values.response import TokenLogprob
 from turnpipe_wire.values.tools import AnyTool, CustomTool, Tool
 
-HARMLESS = {"user", "safety_identifier", "metadata", "prompt_cache_key", "prompt_cache_options"}
+HARMLESS = {
+    *("user", "safety_identifier", "metadata"),
+    *("prompt_cache_options", "content.prompt_cache_breakpoint"),
+}
 ACCOUNT = {"store", "service_tier", "prompt_cache_retention"}
-TUNING = {"frequency_penalty", "presence_penalty", "top_k", "min_p", "tools.defer_loading"}
+TUNING = {"frequency_penalty", "presence_penalty", "top_k", "min_p"}
+TUNING |= {"tools.defer_loading", "content.input_audio"}
 DEFAULTS: dict[str, tuple[Any, ...]] = {
     "store": (False,),
     "service_tier": ("auto", "default"),

@@ -6,17 +6,20 @@ names is both.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from turnpipe_wire.decode.decoder import Raw, member
 from turnpipe_wire.values.imported import Imported, Spelling
-from turnpipe_wire.values.items import Content, Opaque, Part, Reasoning
+from turnpipe_wire.values.items import Content, Message, Opaque, Part, Reasoning
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.tools import NativeTool
 
-from .fields import each, filled, refuse_rest
+from .fields import each, filled, need, refuse_rest, unsupported
+
+# This takes a part's type and its other fields. It returns None for a type that it does not know.
+ReadPart: TypeAlias = Callable[[str, Raw], Part | None]
 
 SEAL_PREFIX = "turnpipe1."
 # These fields point into an account, wherever in a provider's own tool or item they stand.
@@ -127,23 +130,49 @@ class Importer:
         if (mark := raw.pop("cache_control", None)) and self.options.get("cache") != "1h":
             self.options["cache"] = "1h" if member(mark, "ttl") == "1h" else "5m"
 
-    def content(self, given: str | list[Any], read_part: Callable[[Raw], Part]) -> Content:
-        """Read a string, or a list of parts. One text part is the same as its string."""
-        if type(given) is str:
-            return given
+    def content(self, given: str | list[Any], read_part: ReadPart) -> Content:
+        """Read a string or a list of parts, where there is no place to keep what is unknown."""
+        return given if type(given) is str else self._parts(given, read_part, None)
 
-        def read(raw: Raw) -> Part:
-            part = read_part(raw)
+    def prompt(self, role: Any, given: str | list[Any], read_part: ReadPart, rest: Raw) -> Message:
+        """Read a message that is not the model's. *rest* is what `note` left of its fields.
+
+        The unknown parts, and the unknown fields of known ones, are kept by their position.
+        """
+        if type(given) is str:
+            return Message(role, given, (), False, self.state(rest) if rest else None)
+        unknown: list[list[Any]] = []
+        content = self._parts(given, read_part, unknown)
+        state = rest | {"content": unknown} if unknown else rest
+        return Message(role, content, opaque=self.state(state) if state else None)
+
+    def _parts(self, given: Any, read_part: ReadPart, unknown: list[list[Any]] | None) -> Content:
+        parts: list[Part] = []
+
+        def read(raw: Raw) -> None:
+            kind = need(raw, "type", str)
+            part = read_part(kind, raw)
             if raw:
                 self.note_cache_mark(raw)
+            if part is None:
+                if unknown is None:
+                    raise unsupported(kind)
+                self.note({kind: raw}, "content")
+                self._guard_references(raw)
+                unknown.append([len(parts), {"type": kind, **raw}])
+                return
+            if raw and unknown is None:
                 raw.pop("prompt_cache_breakpoint", None)
                 refuse_rest(raw)
+            elif unknown is not None and (rest := raw and self.note(raw, "content")):
+                unknown.append([len(parts), rest])
             if not isinstance(part, str) and part.file_id:
                 self.guarded["file_id"] = self._essential["file_id"] = None
-            return part
+            parts.append(part)
 
-        parts = each(given, "content", read)  # type: ignore[arg-type]
-        return parts[0] if len(parts) == 1 and type(parts[0]) is str else tuple(parts)
+        each(given, "content", read)
+        is_one_text = len(parts) == 1 and type(parts[0]) is str and not unknown
+        return parts[0] if is_one_text else tuple(parts)  # type: ignore[return-value]
 
     def _guard_references(self, node: Any) -> None:
         if type(node) is list:

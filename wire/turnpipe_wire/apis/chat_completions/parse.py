@@ -43,17 +43,18 @@ def _message(importer: Importer, raw: Raw) -> None:
     if role == "assistant":
         _assistant_turn(importer, raw)
         return
-    content = importer.content(need(raw, "content", str, list), _part)
+    given = need(raw, "content", str, list)
     if role == "tool":
         raw.pop("name", None)  # The call has it.
-        importer.items.append(ToolResult(need(raw, "tool_call_id", str), content))
+        importer.items.append(
+            ToolResult(need(raw, "tool_call_id", str), importer.content(given, _part))
+        )
         refuse_rest(raw)
     elif role == "user":
-        importer.items.append(
-            Message(role, content, opaque=importer.rest_as_state(raw, "messages"))
-        )
+        importer.items.append(importer.prompt(role, given, _part, importer.note(raw, "messages")))
     elif role in ("system", "developer"):
         state = importer.rest_as_state(raw, "messages")
+        content = importer.content(given, _part)
         parts = [content] if isinstance(content, str) else content
         importer.items += [Message(role, part, opaque=state) for part in parts]  # type: ignore[arg-type]
     else:
@@ -93,6 +94,7 @@ def _reasoning(importer: Importer, raw: Raw) -> None:
     text = ""
     for field in "reasoning", "reasoning_content":
         if (given := take(raw, field, str)) is not None and (given or not text):
+            state |= {state["field"]: text} if state else {}  # Some clients send both.
             state["field"], text = field, given
     details = take(raw, "reasoning_details", list) or ()
     if details := [d for d in details if not importer.add_seal(text_or_none(member(d, "data")))]:
@@ -124,13 +126,12 @@ def _text(raw: Raw) -> str:
     return text
 
 
-def _part(raw: Raw) -> Part:
-    kind = need(raw, "type", str)
+def _part(kind: str, raw: Raw) -> Part | None:
     if kind in ("text", "refusal"):
         text: str = need(raw, kind, str)
         return text
     if kind not in ("image_url", "file"):
-        raise unsupported(kind)
+        return None
     source = need(raw, kind, dict, str)
     source = source if type(source) is dict else {"url": source}
     part: Part

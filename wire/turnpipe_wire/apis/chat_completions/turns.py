@@ -9,6 +9,7 @@ from turnpipe_wire.apis.openai_shared import (
     joined_content,
     result_content,
 )
+from turnpipe_wire.encode.imported import imported_state, with_imported_parts
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.jsonio import encode as to_json
 from turnpipe_wire.servers.profile import Profile
@@ -55,6 +56,8 @@ class Turns:
             turn = turn or {"role": "assistant", "content": None}
             if kind is Message:
                 self._extend_text(turn, item.text)
+                if item.opaque:
+                    turn |= imported_state(item, self._target)
             elif kind is ToolCall or kind is CustomToolCall:
                 turn.setdefault("tool_calls", []).append(self._call(item))
             elif kind is Reasoning:
@@ -71,7 +74,9 @@ class Turns:
 
     def _add_message(self, message: Message) -> None:
         messages = self._messages
-        if message.role == "user":
+        if message.opaque and (state := imported_state(message, self._target)):
+            self._add_imported(message, state)
+        elif message.role == "user":
             if type(content := message.content) is str:
                 self._add_user(content)
             else:
@@ -80,6 +85,16 @@ class Turns:
             messages[0]["content"] += f"\n\n{message.text}"  # Some templates allow only one.
         else:
             messages.append({"role": "system", "content": message.text})
+
+    def _add_imported(self, message: Message, state: JsonObject) -> None:
+        content: Any = message.content
+        if type(content) is not str or "content" in state:
+            content = with_imported_parts(message, state, lambda part: _part(part, self._profile))
+        if message.role == "user":
+            self._add_user(content)
+        else:
+            self._messages.append({"role": "system", "content": content})
+        self._messages[-1] |= state
 
     def _add_user(self, content: str | list[JsonObject]) -> None:
         messages, profile = self._messages, self._profile

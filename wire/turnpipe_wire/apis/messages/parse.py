@@ -92,7 +92,7 @@ def _message(importer: Importer, raw: Raw) -> None:
             if is_result:
                 importer.items += each(list(run), "content", partial(_result, importer))
             else:
-                importer.items.append(Message(role, importer.content(list(run), _part)))
+                importer.items.append(importer.prompt(role, list(run), _part, {}))
     else:
         each(content, "content", partial(_assistant_block, importer))
 
@@ -147,13 +147,12 @@ def _assistant_block(importer: Importer, raw: Raw) -> None:
     refuse_rest(raw)
 
 
-def _part(raw: Raw) -> Part:
-    kind = need(raw, "type", str)
+def _part(kind: str, raw: Raw) -> Part | None:
     if kind == "text":
         text: str = need(raw, "text", str)
         return text
     if kind not in ("image", "document"):
-        raise unsupported(kind)
+        return None
     source = need(raw, "source", dict)
     form, media_type = need(source, "type", str), take(source, "media_type", str)
     given: dict[str, Any]

@@ -20,7 +20,7 @@ ROLE = ServerRole(
         tuning={
             *("top_k", "thinking", "tool_choice", "output_config.task_budget"),
             *("tools.defer_loading", "tools.input_examples", "tool_use.toolset_name"),
-            *("content.citations", "content.context", "tool_use.caller"),
+            *("content.citations", "content.context", "content.search_result", "tool_use.caller"),
         },
         account={"service_tier", "speed", "inference_geo"},
     ),

@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 
 from turnpipe_wire.decode.decoder import member
 from turnpipe_wire.encode.base64_string import base64_string
+from turnpipe_wire.encode.imported import imported_state, with_imported_parts
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
@@ -144,6 +145,10 @@ class Turns:
         return not blocks
 
     def _message_blocks(self, message: Message) -> list[JsonObject]:
+        if message.opaque and (state := imported_state(message, self._target)):
+            return with_imported_parts(
+                message, state, lambda p: next(iter(self._blocks([p])), None)
+            )
         cited = [c for c in message.citations if self._target.issued(c.opaque)]
         if not cited:
             return self._blocks(

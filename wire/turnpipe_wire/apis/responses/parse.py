@@ -106,8 +106,7 @@ class _History:
         if role != "assistant":
             for key in "id", "status":
                 raw.pop(key, None)
-            state = importer.rest_as_state(raw, "input")
-            return Message(role, importer.content(given, _part), opaque=state)
+            return importer.prompt(role, given, _part, importer.note(raw, "input"))
         if type(given) is str:
             return Message(role, given, opaque=self._state(raw))
         refusal = bool(given) and all(member(part, "type") == "refusal" for part in given)
@@ -180,15 +179,14 @@ def _native_result(call_id: str, raw: Raw) -> ToolResult:
     return ToolResult(call_id, [image, encode(checks).decode()] if checks else [image])
 
 
-def _part(raw: Raw) -> Part:
-    kind = need(raw, "type", str)
+def _part(kind: str, raw: Raw) -> Part | None:
     if kind == "input_image":
         url, file_id = take(raw, "image_url", str), take(raw, "file_id", str)
         return openai_server.image(url, file_id, take(raw, "detail", str))
     if kind == "input_file":
         return openai_server.file(raw)
     if kind not in ("input_text", "output_text", "text", "refusal"):
-        raise unsupported(kind)
+        return None
     text: str = need(raw, "refusal" if kind == "refusal" else "text", str)
     for key in _ECHOED if raw else ():
         raw.pop(key, None)

@@ -9,6 +9,7 @@ from turnpipe_wire.apis.openai_shared import (
     joined_content,
     result_content,
 )
+from turnpipe_wire.encode.imported import imported_state, with_imported_parts
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
@@ -48,6 +49,10 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             if kind is Message:
                 content = item.content if type(item.content) is str else _content(item.content)
                 wire.append({"type": "message", "role": item.role, "content": content})
+                if item.opaque and (state := imported_state(item, target)):
+                    if "content" in state:
+                        wire[-1]["content"] = with_imported_parts(item, state, _part)
+                    wire[-1] |= state
             elif answers and item.call_id in answers:
                 wire.append(answers[item.call_id])
             else:
@@ -57,7 +62,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             continue
         own = item.opaque if item.opaque and target.issued(item.opaque) else None
         if kind is Reasoning:
-            if own and _can_replay(own.data, target):
+            if own and _can_replay(own, target):
                 reasoning.append({"summary": [], **own.data})
                 reasoning_id = own.data.get("id")
             continue
@@ -131,11 +136,15 @@ def _before_calls(wire: list[JsonObject]) -> int:
     return position
 
 
-def _can_replay(reasoning: JsonObject, target: Target) -> bool:
-    """With `store: false` an id alone cannot be resolved, so the item must carry its state."""
-    policy = target.profile.replay_reasoning
-    in_the_clear = policy == "always" and reasoning.get("content")
-    return policy != "never" and bool(reasoning.get("encrypted_content") or in_the_clear)
+def _can_replay(reasoning: Opaque, target: Target) -> bool:
+    """With `store: false` an id alone cannot be resolved, so the item must carry its state.
+
+    An imported item goes back as it came, since its response may have been stored.
+    """
+    policy, data = target.profile.replay_reasoning, reasoning.data
+    in_the_clear = policy == "always" and data.get("content")
+    is_imported = reasoning.origin == "responses"
+    return policy != "never" and bool(data.get("encrypted_content") or in_the_clear or is_imported)
 
 
 def _assistant_message(message: Message, own: Opaque | None) -> JsonObject | None:
