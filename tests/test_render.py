@@ -168,7 +168,7 @@ async def test_events_without_done_are_an_error(api):
 
 @pytest.mark.parametrize("change", ["drop", "edit", "restart"])
 async def test_what_a_stage_takes_back_is_an_error(api, change):
-    *events, done = await events_of(FakeLLM([PARIS]))
+    *events, done = await events_of(FakeLLM([Reply(calls=[PARIS], fragment_size=4)]))
     output = [] if change == "drop" else [replace(PARIS, arguments={"city": "Oslo"})]
     last = [tp.Restart(), done] if change == "restart" else [tp.Done(tp.LLMResponse(output))]
     with pytest.raises((openai.APIError, anthropic.APIError), match="after part of it was sent"):
