@@ -48,6 +48,8 @@ def leaves(value, key=""):
         return [leaf for entry in value for leaf in leaves(entry, key)]
     if key == "arguments" and isinstance(value, str):
         return leaves(json.loads(value or "{}"))
+    if isinstance(value, str) and "\n\n" in value:  # This is how system messages are joined.
+        return leaves(value.split("\n\n"), key)
     if isinstance(value, str) and not value.strip():
         return []
     value = "system" if (key, value) == ("role", "developer") else value

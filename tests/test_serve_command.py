@@ -27,6 +27,10 @@ FORECAST = "Sunny, 21 degrees"
 CALLED = []
 
 
+# pydantic-ai warns that it leaves the temperature out of a Messages request.
+pytestmark = pytest.mark.filterwarnings("ignore:Sampling parameters")
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
@@ -129,7 +133,7 @@ def with_pydantic_ai(kind):
             async for _ in events:
                 pass
 
-        settings = {"extra_body": {"temperature": 0}, "max_tokens": 500}
+        settings = {"temperature": 0, "max_tokens": 500}
         agent = pydantic_ai.Agent(
             kind(model, provider=provider), tools=[get_weather], model_settings=settings
         )
