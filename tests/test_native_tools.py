@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import msgspec
 import pytest
 
@@ -204,3 +205,20 @@ def test_extra_adds_a_token_to_a_definition():
 async def test_a_native_call_moves_to_another_api_as_a_function_call():
     request = ASK.then(await reply_with(SHELL), tp.ToolResult("c", "a.txt"))
     assert (await FakeLLM(["Fine."], api="messages").invoke(request)).text == "Fine."
+
+
+async def test_a_native_tool_runs_in_the_loop():
+    bodies = []
+
+    def answer(request):
+        bodies.append(json.loads(request.content))
+        done = {"type": "message", "content": [{"type": "output_text", "text": "Done."}]}
+        return httpx.Response(200, json={"output": [done] if bodies[1:] else [SHELL, APPROVAL]})
+
+    functions = [
+        (tp.NativeTool("responses", {"type": "shell"}), lambda action: action["commands"][0]),
+        (tp.NativeTool("responses", DOCS), lambda call: call["name"] != "erase"),
+    ]
+    await tp.run_tools(tp.LLM(api_key="k", transport=httpx.MockTransport(answer)), ASK, functions)
+    ran, declined = bodies[1]["input"][-2:]
+    assert (ran["output"][0]["stdout"], declined["approve"]) == ("ls", False)

@@ -49,25 +49,30 @@ def checked_history(
     item: Any
     for item in items:
         kind = type(item)
-        if kind is Message and item.role != "assistant":
-            if type(item.content) is not str:
+        if kind is Message and (role := item.role) != "assistant":
+            if role != "user":
+                if (
+                    profile.late_system_messages == "as_user"
+                    and history
+                    and not is_system(history[-1])
+                ):
+                    item = as_user(item)
+            elif type(item.content) is not str:
                 item = replace(item, content=fitted(item.content, codec, profile, False))
-            if item.role != "user" and profile.late_system_messages == "as_user":
-                item = as_user(item) if history and not is_system(history[-1]) else item
             if waiting:
                 postponed.append(item)
                 turn_over = True
             else:
                 history.append(item)
         elif kind is ToolResult:
-            wire_id = waiting.pop(item.call_id, item.call_id if continues else None)
-            if wire_id is None:
-                raise RequestError(
-                    f"the result for {item.call_id!r} has no unanswered call before it: "
-                    "build the request with request.then(response, *results)"
-                )
-            if wire_id != item.call_id:
-                item = replace(item, call_id=wire_id)
+            if (wire_id := waiting.pop(item.call_id, None)) != item.call_id:
+                if wire_id is not None:
+                    item = replace(item, call_id=wire_id)
+                elif not continues:
+                    raise RequestError(
+                        f"the result for {item.call_id!r} has no unanswered call before it: "
+                        "build the request with request.then(response, *results)"
+                    )
             if type(item.content) is not str:
                 item = _fitted_result(item, codec, profile, attached)
             history.append(item)
@@ -77,6 +82,8 @@ def checked_history(
                 attached, postponed = [], []
         elif turn_over:
             break
+        elif kind is Message:
+            history.append(item)
         elif kind is ToolCall or kind is CustomToolCall:
             wire_id = item.id
             if wire_id in waiting:
@@ -86,7 +93,7 @@ def checked_history(
             used[wire_id] = 0
             waiting[item.id] = wire_id
             history.append(item if wire_id == item.id else replace(item, id=wire_id))
-        elif kind is Message or isinstance(item, OutputItem):
+        elif isinstance(item, OutputItem):
             history.append(item)
         else:
             raise RequestError(

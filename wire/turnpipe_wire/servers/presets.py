@@ -92,7 +92,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "openrouter": {
         **_REFUSES_LONG_PROMPTS,
-        **_WEB_IMAGES,
         "provider": "openrouter",
         "cache": "5m",
         "counts_tokens": False,
