@@ -88,7 +88,7 @@ def test_a_plain_schema_keeps_its_bytes(preset, api):
 
 def test_a_schema_that_was_changed_in_place_is_sent_anew():
     tool, llm = (
-        tp.Tool("act", "", obj(a=dict(TEXT), z=TEXT)),
+        tp.Tool("act", "", obj(a=dict(TEXT), z=TEXT | {"title": "z" * 99})),
         tp.LLM(api_key_env=False, api_key="k"),
     )
     llm.preview(tp.LLMRequest("Go.", tools=[tool]))
