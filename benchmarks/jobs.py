@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from workload import GROUP_SIZE, PACE, deltas
+from workload import PACE, deltas
 
 TURN_SECONDS = 0.05  # A turn of calls or of bursts lasts until it has used this much CPU.
 
@@ -26,24 +26,26 @@ def check(client, got, kind, count):
         raise AssertionError(f"wrong output: {got!r:.200}")
 
 
-async def paced(connect, count=30, pid=0):
+async def paced(connect, count=30, concurrent=50, pid=0):
     """CPU microseconds for each delta, from when all the streams have begun until all have ended.
 
     If their start counted, a client that keeps idle connections briefly would pay for handshakes.
     """
-    client = connect(f"text-{count}-group")
-    outputs = [[] for _ in range(GROUP_SIZE)]
+    client = connect(f"text-{count}-wait")
+    outputs = [[] for _ in range(concurrent)]
     async with anyio.create_task_group() as group:
         for pieces in outputs:
             group.start_soon(client.stream, pieces.append)
         while not all(map(any, outputs)):
             await anyio.sleep(PACE)
+        await connect("text-1-release").stream(lambda _: None)
         untimed = sum(bool(piece) for pieces in outputs for piece in pieces)
         start = cpu_seconds(pid)
     spent = cpu_seconds(pid) - start
+    assert untimed < concurrent * count / 2, "the machine is too busy to time paced streams"
     for pieces in outputs:
         check(client, "".join(pieces), "text", count)
-    return spent * 1e6 / (GROUP_SIZE * count - untimed)
+    return spent * 1e6 / (concurrent * count - untimed)
 
 
 async def bursts(connect, kind="text", count=2000, pid=0):
@@ -119,7 +121,7 @@ async def latency(connect, concurrent, count, repeat, ramp):
 
 async def memory(connect, concurrent):
     """Resident KiB for each open stream that has had its first delta."""
-    client = connect("text-20-hold")
+    client = connect("text-20-wait")
     started, tasks = set(), []
 
     async def open_until(total):

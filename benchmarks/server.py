@@ -3,12 +3,12 @@
 A request picks its reply by naming a scenario, KIND-COUNT-MODE, in its URL or else in its prompt.
 KIND and COUNT are as for `workload.deltas`. MODE is one of these:
 
-    burst   The reply is written at once.
-    long    The same, after a check that the request holds all of the long call.
-    paced   The deltas come 20 ms apart.
-    group   The same, but each stream waits after its first delta until 50 are open.
-    hold    The first delta comes, and then nothing.
-    agent   The reply is a tool call, until the request holds COUNT results.
+    burst    The reply is written at once.
+    long     The same, after a check that the request holds all of the long call.
+    paced    The deltas come 20 ms apart.
+    wait     The first delta comes at once. The others are paced, and wait for a release.
+    release  A burst, which also lets all the waiting streams go on.
+    agent    The reply is a tool call, until the request holds COUNT results.
 """
 
 import asyncio
@@ -20,11 +20,11 @@ import sys
 import time
 
 from replies import refusal, writes_of
-from workload import GROUP_SIZE, PACE, RESULT_MARK, STAMP, is_whole_long_request
+from workload import PACE, RESULT_MARK, STAMP, is_whole_long_request
 
 TICKS = round(PACE * 1000)
 ROUTE = re.compile(rb"POST \S*/(responses|chat/completions|messages)[ ?]")
-SCENARIO = re.compile(rb"\b([a-z]+)-(\d+)-(burst|long|paced|group|hold|agent)\b")
+SCENARIO = re.compile(rb"\b([a-z]+)-(\d+)-(burst|long|paced|wait|release|agent)\b")
 
 
 def stamped(data):
@@ -39,14 +39,10 @@ class Pacer:
         self.now = 0
         self.waiting = []
 
-    def add_to_group(self, transport, writes):
-        self.waiting.append((time.monotonic(), transport, writes))
-        if len(self.waiting) == GROUP_SIZE:
-            # A client that was slow to open its streams needs about as long to see them begin.
-            delay = min(time.monotonic() - self.waiting[0][0], 0.5) + PACE
-            for _, *stream in self.waiting:
-                asyncio.get_running_loop().call_later(delay, self.add, *stream)
-            self.waiting = []
+    def release(self):
+        """The delay lets the client finish the request that asked for this."""
+        while self.waiting:
+            asyncio.get_running_loop().call_later(2 * PACE, self.add, *self.waiting.pop())
 
     def add(self, transport, writes):
         # The least busy of the ticks that are about one interval away.
@@ -99,14 +95,13 @@ class Peer(asyncio.Protocol):
         streaming = b'"stream":true' in request or b'"stream": true' in request
         # A token is about four bytes. With too low a count, a prompt would look as if it were cut.
         writes = writes_of(api, kind, int(count), streaming, self.body_size // 4)
-        if mode in ("paced", "group", "hold"):
-            self.transport.write(stamped(writes[0]))
-            if mode == "paced":
-                self.pacer.add(self.transport, writes[1:])
-            elif mode == "group":
-                self.pacer.add_to_group(self.transport, writes[1:])
-        else:
-            self.transport.write(b"".join(writes))
+        self.transport.write(stamped(writes[0]) if mode in ("paced", "wait") else b"".join(writes))
+        if mode == "paced":
+            self.pacer.add(self.transport, writes[1:])
+        elif mode == "wait":
+            self.pacer.waiting.append((self.transport, writes[1:]))
+        elif mode == "release":
+            self.pacer.release()
 
 
 async def main():

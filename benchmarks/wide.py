@@ -7,7 +7,7 @@ import os
 import sys
 from itertools import chain
 
-from paths import agents, calls, splitting, streams
+from paths import agents, calls, server_role, splitting, streams
 from processes import serving, serving_tls
 
 
@@ -23,6 +23,7 @@ def main(origin, tls_origin, words):
         splitting.paths(),
         calls.paths(origin),
         agents.paths(origin),
+        server_role.paths(origin),
         streams.with_telemetry(origin),
     ):
         if not words or any(word.lower() in path.name.lower() for word in words):

@@ -7,7 +7,6 @@ MODELS = {"responses": "gpt-4.1", "chat_completions": "gpt-4.1", "messages": "cl
 PROMPT = "Tell me about the weather."
 ARGUMENT_KINDS = ("arguments", "records")  # One long string, and many small objects.
 PACE = 0.02
-GROUP_SIZE = 50  # How many paced streams are open at once.
 STAMP = "#" * 16  # The server replaces it with the time of sending, in microseconds.
 # A tool's result of 2 KB. The server counts its first words to tell which turn it is.
 RESULT_MARK = "Contents of the file"
