@@ -1,9 +1,10 @@
 """`turnpipe serve`: a gateway in front of one server."""
 
-import logging
+import gc
 import os
 import signal
 import socket
+import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from hmac import compare_digest
@@ -26,11 +27,11 @@ def main(arguments: Namespace) -> int:
     key = _client_key(arguments.client_key_env)
     llm = LLM(**llm_options(arguments))
     app = Gateway(
-        _only_with(key, llm) if key else llm, allow=arguments.allow, hosts=arguments.allow_host
+        _only_with(key, llm) if key else llm,
+        allow=arguments.allow,
+        hosts=arguments.allow_host,
+        log=lambda line: sys.stderr.write(f"{line}\n"),  # A logger would cost a sixth of a call.
     )
-    log = logging.getLogger("turnpipe.serve")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
     # uvicorn lets the open streams finish, and then raises the signal again for this handler.
     signal.signal(signal.SIGTERM, lambda *_: None)
     config = uvicorn.Config(
@@ -41,12 +42,15 @@ def main(arguments: Namespace) -> int:
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        date_header=False,
         timeout_keep_alive=120,  # This outlasts clients' pools, so no request races a close.
     )
     with _listener(arguments.host, arguments.port, has_key=bool(key)) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
         note(f"listening on {url} with {', '.join(llm.catalog.selectable)}")
+        # A long history is many objects and no cycle, so frequent collections would find nothing.
+        gc.set_threshold(20_000)
         uvicorn.Server(config).run([listener])
     return 0
 

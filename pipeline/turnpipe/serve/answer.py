@@ -1,47 +1,25 @@
-"""Asks the upstream and answers the client, for as long as the client stays.
+"""Streams a reply to its client, for as long as the client stays.
 
-A stream has three tasks. The reader turns events into frames, and does not pause while the
-upstream's last read still has events. The writer therefore runs once for each read, and sends its
-frames together. The watcher ends both if the client leaves, and adds the keep-alives.
+There are three tasks. The reader turns events into frames, and does not pause while the upstream's
+last read still has events. The writer therefore runs once for each read, and sends its frames
+together. The watcher ends both if the client leaves, and adds the keep-alives.
 """
 
-from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 
 from turnpipe_wire.serve.renderer import Renderer
 from turnpipe_wire.values.events import Done
-from turnpipe_wire.values.request import LLMRequest
-from turnpipe_wire.values.response import LLMResponse
 
-from ..llm import LLM
 from ..stream import EventStream, StreamSource
-from .client import Client, ClientLeftError
+from .client import Client
 from .relay import Relay
+from .tasks import new_event, while_client_stays
 
 # An upstream that never makes the reader wait, such as a mock, is sent on in this many frames.
 _MAX_WAITING_FRAMES = 4096
-
-
-async def plain_response(llm: LLM, request: LLMRequest, client: Client) -> LLMResponse:
-    outcome: LLMResponse | Exception = ClientLeftError()
-
-    async def watch() -> None:
-        await client.wait_until_gone()
-        group.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(watch)
-        try:
-            outcome = await llm.invoke(request)
-        except Exception as error:  # The task group would wrap it.
-            outcome = error
-        group.cancel_scope.cancel()
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
 
 
 class StreamedAnswer:
@@ -56,62 +34,50 @@ class StreamedAnswer:
         self._renderer = renderer
         self._client = client
         self._keep_alive = keep_alive
-        self._has_frames: anyio.Event | None = None  # The writer waits for this while it is idle.
-        self._has_written: anyio.Event | None = None  # The reader waits for this while it is not.
+        self._has_frames: Any = None  # The writer waits for this event while it is idle.
+        self._has_written: Any = None  # The reader waits for this one while it is not.
         self._is_writing = False
 
     async def run(self) -> None:
         """Relay the reply. Its last frames are left in the renderer, also when this raises."""
-        failure: Exception | None = ClientLeftError()
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._watch, group)
-            group.start_soon(self._write, group)
-            try:
-                await self._read()
-                outcome = None
-            except Exception as error:  # The task group would wrap it.
-                outcome = error
-            await self._wait_for_writer()
-            failure = outcome
-            group.cancel_scope.cancel()
-        if failure:
-            raise failure
+        await while_client_stays(self._read(), self._write, self._watch)
 
     async def _read(self) -> None:
         renderer, source = self._renderer, self.source
         feed, frames = Relay(renderer, source.output, source.request.tools).feed, renderer.frames
-        async with self._stream as events:
-            self._start()
-            async for event in events:
-                feed(event)
-                if self._has_frames and type(event) is not Done:
-                    self._wake_writer()
-                elif self._is_writing:  # The client is slow, so the upstream has to wait too.
-                    await self._wait_for_writer()
-                elif len(frames) > _MAX_WAITING_FRAMES:
-                    await anyio.lowlevel.checkpoint()
+        try:
+            async with self._stream as events:
+                self._start()
+                async for event in events:
+                    feed(event)
+                    if self._has_frames and type(event) is not Done:
+                        self._wake_writer()
+                    elif self._is_writing:  # The client is slow, so the upstream has to wait too.
+                        await self._wait_for_writer()
+                    elif len(frames) > _MAX_WAITING_FRAMES:
+                        await anyio.lowlevel.checkpoint()
+        except Exception:
+            await self._wait_for_writer()
+            raise
+        await self._wait_for_writer()
 
-    async def _write(self, group: TaskGroup) -> None:
+    async def _write(self) -> None:
         frames = self._renderer.frames
-        with suppress(ClientLeftError):
-            while True:
-                if not frames:
-                    self._has_frames = anyio.Event()
-                    await self._has_frames.wait()
-                    continue
-                self._is_writing = True
-                await self._client.send_events(frames, more=True)
-                self._is_writing = False
-                if self._has_written:
-                    self._has_written.set()
-        group.cancel_scope.cancel()
+        while True:
+            while not frames:
+                self._has_frames = new_event()
+                await self._has_frames.wait()
+            self._is_writing = True
+            await self._client.send_events(frames, more=True)
+            self._is_writing = False
+            if self._has_written:
+                self._has_written.set()
 
-    async def _watch(self, group: TaskGroup) -> None:
+    async def _watch(self) -> None:
         client, wait = self._client, self._keep_alive
         while True:
             with anyio.move_on_after(wait):
-                await client.wait_until_gone()
-                break
+                return await client.wait_until_gone()
             wait = client.last_write + self._keep_alive - monotonic()
             if wait <= 0:
                 wait = self._keep_alive
@@ -119,7 +85,6 @@ class StreamedAnswer:
                     self._start()
                     self._renderer.frames.append(self._renderer.keep_alive)
                     self._wake_writer()
-        group.cancel_scope.cancel()
 
     def _start(self) -> None:
         if not self.has_started:
@@ -133,6 +98,6 @@ class StreamedAnswer:
 
     async def _wait_for_writer(self) -> None:
         while self._is_writing:
-            self._has_written = anyio.Event()
+            self._has_written = new_event()
             await self._has_written.wait()
         self._has_written = None

@@ -17,12 +17,13 @@ from turnpipe_wire.values.response import Usage
 
 from ..llm import LLM
 from .admission import check_allowed, check_body_headers, check_caller
-from .answer import StreamedAnswer, plain_response
+from .answer import StreamedAnswer
 from .client import Client, ClientLeftError, Receive, Scope, Send
 from .failures import Refused, failure_for
 from .rendering import new_renderer, plain_body
+from .tasks import while_client_stays
 
-log = logging.getLogger("turnpipe.serve")
+_logger = logging.getLogger("turnpipe.serve")
 
 Upstreams: TypeAlias = LLM | Sequence[LLM]
 Route: TypeAlias = Callable[[Mapping[str, str]], Upstreams | Awaitable[Upstreams]]
@@ -48,6 +49,7 @@ class Gateway:
     `allow` names the fields and hosted tools that clients may pass upstream, beyond those that are
     known to be harmless. `hosts` are the names, other than loopback's, by which a proxy on this
     machine reaches it. A stream that is silent for `keep_alive` seconds gets a keep-alive.
+    `log` is given one line for each request, which by default goes to the logger `turnpipe.serve`.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Gateway:
         allow: Collection[str] = (),
         hosts: Collection[str] = (),
         keep_alive: float = 5.0,
+        log: Callable[[str], object] = _logger.info,
     ) -> None:
         for name, names in ("allow", allow), ("hosts", hosts):
             if isinstance(names, str) or not all(isinstance(entry, str) for entry in names):
@@ -66,7 +69,7 @@ class Gateway:
         self._route = upstreams if callable(upstreams) else None
         self._models = {} if callable(upstreams) else _by_model(upstreams)
         self._allow, self._hosts = frozenset(allow), frozenset(map(str.lower, hosts))
-        self._keep_alive = keep_alive
+        self._keep_alive, self._log = keep_alive, log
         self._apis = {f"/v1/{codec_for(api).path}": api for api in APIS if find_role(api)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,12 +85,11 @@ class Gateway:
                 with suppress(ClientLeftError):
                     await self._serve(scope, path, client, record)
             finally:
-                log.info(
-                    "%s %s %s %s model=%s input=%d cached=%d output=%d %.2fs",
-                    *(scope["method"], _printable(path), client.status or "-", record.outcome),
-                    *(_printable(record.model), record.usage.input_tokens),
-                    *(record.usage.cached_tokens, record.usage.output_tokens),
-                    monotonic() - started,
+                usage, seconds = record.usage, monotonic() - started
+                self._log(
+                    f"{scope['method']} {_printable(path)} {client.status or '-'} {record.outcome} "
+                    f"model={_printable(record.model)} input={usage.input_tokens} "
+                    f"cached={usage.cached_tokens} output={usage.output_tokens} {seconds:.2f}s"
                 )
 
     async def _serve(self, scope: Scope, path: str, client: Client, record: _Record) -> None:
@@ -134,7 +136,7 @@ class Gateway:
         check_allowed(imported, self._allow)
         renderer = new_renderer(api, request.model, imported.stream, imported.with_usage)
         if not imported.stream:
-            response = await plain_response(llm, request, client)
+            response = await while_client_stays(llm.invoke(request), client.wait_until_gone)
             record.usage = sum((attempt.usage for attempt in response.discarded), response.usage)
             record.outcome = response.finish
             await client.send_json(200, plain_body(renderer, response), {})
@@ -197,7 +199,7 @@ def _note(error: Exception, record: _Record) -> None:
         detail = str(error) if is_setup else f"{error.status} {error.code or ''}".strip()
         record.outcome += f"({_printable(detail, 1000)})"
     elif not isinstance(error, Refused | RequestError):
-        log.error("the gateway failed", exc_info=error)
+        _logger.error("the gateway failed", exc_info=error)
 
 
 def _printable(text: str, limit: int = 200) -> str:
