@@ -172,7 +172,7 @@ class Relay:
         has_state = any(type(item) is not Message and item.opaque for item in output)
         layout = [entry_for(item, find_role) for item in output] if has_state else []
         shown = {"text": _Shown(self._shown("text")), "reasoning": _Shown(self._shown("reasoning"))}
-        raw_blocks = hosted = 0
+        raw_blocks = hosted = agreed = 0
         for index, item in enumerate(output):
             if type(item) is Reasoning:
                 rest = shown["reasoning"].rest_of(item.text)
@@ -180,7 +180,7 @@ class Relay:
                     return
                 self._write("reasoning", rest)
                 if layout and (index + 1 == len(layout) or layout[index + 1].kind != "reasoning"):
-                    self._seal(layout, index)
+                    agreed = self._seal(layout, agreed, index)
             elif type(item) is Message and not item.refusal:
                 rest = shown["text"].rest_of(item.text)
                 if rest != "" and not final:
@@ -205,7 +205,7 @@ class Relay:
             elif not (self._live_call and self._live_call.item is item):
                 self._write_call(item)
         if final and layout:
-            self._seal(layout, len(layout) - 1)
+            self._seal(layout, agreed, len(layout) - 1)
 
     def _renderable(self, output: Sequence[Any]) -> list[Any]:
         """Another API's own items cannot be shown, nor the reasoning bound to them replayed."""
@@ -221,17 +221,20 @@ class Relay:
     def _is_renderable(self, item: HostedToolCall | OpaqueItem) -> bool:
         return self._renderer.has_raw_blocks and bool(self._renderer.own_state(item))
 
-    def _seal(self, layout: list[Entry], index: int) -> None:
-        """Give the client what it lacks of the layout, up to the next reasoning after *index*."""
-        end, start, sealed = index + 1, 0, self._sealed
+    def _seal(self, layout: list[Entry], start: int, index: int) -> int:
+        """Give the client what it lacks of the layout, up to the next reasoning after *index*.
+
+        Its copy is known to be right before *start*. Return how far it is right afterwards.
+        """
+        end, sealed = index + 1, self._sealed
         while end < len(layout) and layout[end].kind != "reasoning":
             end += 1
         while start < min(end, len(sealed)) and layout[start] == sealed[start]:
             start += 1
         vital = [entry for entry in layout[start:end] if is_vital(entry, find_role)]
         if all(entry in sealed[start:] for entry in vital):
-            return
-        self._sealed = layout[:end]
+            return start
+        sealed[start:] = layout[start:end]
         renderer = self._renderer
         text = seal(renderer.labels.id[-8:], start, layout[start:end])
         if renderer.current and renderer.current.kind == "reasoning":
@@ -239,6 +242,7 @@ class Relay:
         else:
             renderer.open(Block("reasoning", seal=text))
         renderer.close()
+        return end
 
     def _shown(self, kind: Kind) -> str:
         return "".join([block.text for block in self._renderer.blocks if block.kind == kind])

@@ -9,6 +9,7 @@ A seal names its origin by a digest. It is not signed, so that any process can o
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -126,21 +127,28 @@ def _laid_out(turn: list[Any], layout: list[Entry]) -> list[Any]:
     for position, item in enumerate(turn):
         if type(item) is not Reasoning:  # The layout has the reasoning, with its state.
             waiting[_kind_of(item)].append((position, item))
-    texts_left = sum(entry.kind == "text" for entry in layout)
+    sizes = deque(entry.size for entry in layout if entry.kind == "text")
+    waiting["text"] = deque(
+        (position, piece) for position, item in waiting["text"] for piece in _split(item, sizes)
+    )
     output: list[Any] = []
     for entry in layout:
         if entry.kind == "reasoning":
             output.append(Reasoning(entry.text, entry.opaque))
         elif queue := waiting[entry.kind]:
-            position, item = queue.popleft()
-            texts_left -= entry.kind == "text"
-            if entry.kind == "text" and texts_left and 0 < entry.size < len(text := item.text):
-                # The client's API has joined several messages into one.
-                queue.appendleft((position, Message("assistant", text[entry.size :])))
-                item = replace(item, content=text[: entry.size])
-            output.append(_with_state(item, entry.opaque))
+            output.append(_with_state(queue.popleft()[1], entry.opaque))
     rest = [pair for queue in waiting.values() for pair in queue]
     return output + [item for _, item in sorted(rest, key=lambda pair: pair[0])]
+
+
+def _split(message: Message, sizes: deque[int]) -> list[Message]:
+    """The client's API may have joined several messages into one. This uses up their *sizes*."""
+    text, cuts = message.text, [0]
+    while sizes and cuts[-1] < (end := cuts[-1] + sizes.popleft()) < len(text) and sizes:
+        cuts.append(end)
+    if len(cuts) == 1:
+        return [message]
+    return [Message("assistant", text[start:end]) for start, end in pairwise([*cuts, len(text)])]
 
 
 def _with_state(item: Any, sealed: Opaque | None) -> Any:

@@ -5,7 +5,15 @@ from typing import Any
 
 from turnpipe_wire.apis import openai_server
 from turnpipe_wire.decode.decoder import Raw, member, text_or_none
-from turnpipe_wire.serve.fields import each, need, refuse_rest, strings, take, unsupported
+from turnpipe_wire.serve.fields import (
+    each,
+    need,
+    plain_message,
+    refuse_rest,
+    strings,
+    take,
+    unsupported,
+)
 from turnpipe_wire.serve.importer import Importer
 from turnpipe_wire.values.items import Call, CustomToolCall, Message, Part, ToolCall, ToolResult
 from turnpipe_wire.values.tools import AnyTool
@@ -39,6 +47,9 @@ def parse(body: Raw, importer: Importer) -> None:
 
 
 def _message(importer: Importer, raw: Raw) -> None:
+    if message := plain_message(raw):
+        importer.items.append(message)
+        return
     role = need(raw, "role", str)
     if role == "assistant":
         _assistant_turn(importer, raw)
@@ -116,9 +127,11 @@ def _call(importer: Importer, raw: Raw) -> Call:
     function = need(raw, "function", dict)
     name = need(function, "name", str)
     arguments = openai_server.arguments_of(take(function, "arguments", str, dict))
-    function.pop("parsed_arguments", None)
-    refuse_rest(function)
-    return ToolCall(call_id, name, arguments, importer.rest_as_state(raw, "tool_calls"))
+    if function:
+        function.pop("parsed_arguments", None)  # The SDK adds it.
+        refuse_rest(function)
+    state = importer.rest_as_state(raw, "tool_calls") if raw else None
+    return ToolCall(call_id, name, arguments, state)
 
 
 def _text(raw: Raw) -> str:
@@ -148,8 +161,9 @@ def _tool(importer: Importer, raw: Raw) -> AnyTool:
     if kind not in ("function", "custom"):
         return importer.native_tool({"type": kind, **raw})
     definition = need(raw, kind, dict)
-    importer.note_cache_mark(raw)
-    refuse_rest(raw)
+    if raw:
+        importer.note_cache_mark(raw)
+        refuse_rest(raw)
     if kind == "custom":
         return openai_server.custom_tool(definition)
     return openai_server.function_tool(definition, importer)
