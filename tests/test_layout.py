@@ -1,14 +1,17 @@
 """What the source promises about its own shape, and about the names that users see."""
 
+import inspect
 import pickle
 import subprocess
 import sys
 import traceback
 
 import httpx
+import pytest
 
 import turnpipe as tp
 from support import ROOT, failure_of, respond, run_program, sse
+from turnpipe import mcp, temporal, testing
 from turnpipe_wire.apis import APIS
 
 
@@ -78,3 +81,22 @@ def test_mypy_catches_a_mistyped_api_or_keyword(tmp_path):
     lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     wrong = {n for n, line in enumerate(USER_CODE.splitlines(), 1) if line.endswith("# wrong")}
     assert {int(line.split(":")[1]) for line in lines if ": error" in line} == wrong, lines
+
+
+@pytest.mark.parametrize("module", [tp, testing, temporal, mcp], ids=lambda module: module.__name__)
+def test_every_public_name_has_a_docstring_and_shows_its_public_module(module):
+    missing = []
+    for name in module.__all__:
+        value = getattr(module, name)
+        members = {name: value} if inspect.isfunction(value) or inspect.isclass(value) else {}
+        if inspect.isclass(value):
+            assert value.__module__ == module.__name__
+            for owner in value.__mro__:
+                if owner.__module__.startswith("turnpipe"):
+                    members |= {
+                        f"{name}.{key}": member
+                        for key, member in vars(owner).items()
+                        if key[0] != "_" and (inspect.isroutine(member) or type(member) is property)
+                    }
+        missing += [key for key, member in members.items() if not member.__doc__]
+    assert missing == []

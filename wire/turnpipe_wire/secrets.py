@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NoReturn
 from urllib.parse import quote
 
@@ -19,8 +20,6 @@ def unprefixed(value: str) -> str:
 
 class Secrets:
     """The secret values of one attempt. It finds them as they are, JSON-escaped or URL-quoted."""
-
-    __slots__ = ("_keys", "_values")
 
     def __init__(self, values: Iterable[str]) -> None:
         # A server may echo "Bearer abc" as just "abc".
@@ -42,7 +41,7 @@ class Secrets:
 
     def redact_keys(self, text: str) -> str:
         """Take out the values that are long enough to be keys. This suits a model's own words."""
-        for form in _forms(self._keys):
+        for form in self._key_forms:
             text = text.replace(form, REDACTED)
         return text
 
@@ -53,6 +52,10 @@ class Secrets:
             if form in text:
                 text = re.sub(rf"(?<![\w.]){re.escape(form)}(?!\.?\w)", REDACTED, text)
         return text
+
+    @cached_property
+    def _key_forms(self) -> list[str]:
+        return _forms(self._keys)
 
 
 def _forms(values: Iterable[str]) -> list[str]:
