@@ -297,3 +297,11 @@ def test_extra_never_replaces_a_list_that_was_filled():
     for extra in {"tools": []}, {"include": None}, {"input": [{"role": "user"}]}, {"input": "Ho"}:
         with pytest.raises(tp.RequestError, match="would replace"):
             body(**extra)
+
+
+@pytest.mark.parametrize("status", ["queued", "in_progress"])
+async def test_a_background_response_that_is_not_finished_is_no_answer(status):
+    body = json.dumps({"id": "resp_1", "status": status, "output": []}).encode()
+    with pytest.raises(tp.ProviderError, match="resp_1") as caught:
+        await answering("responses", body).invoke("Hi")
+    assert caught.value.code == status

@@ -107,13 +107,27 @@ async def test_a_plain_body_that_arrives_slowly_is_not_idleness(api):
             assert (await respond(llm)).text == "Hi"
 
 
+async def test_white_space_does_not_keep_a_plain_body_alive():
+    pieces = itertools.chain([b"{"], itertools.repeat(b"\n"))
+    with ScriptedServer([RawReply(every(0.01, pieces))]) as server:
+        async with tp.LLM(base_url=server.base_url, idle_timeout=0.2, timeout=3) as llm:
+            with pytest.raises(tp.RetryableProviderError, match="idle_timeout"):
+                await respond(llm)
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize(("usage_comes_after", "tokens"), [(1, 7), (600, 0)])
 async def test_usage_after_a_finish_reason_is_awaited_for_3_s(
     usage_comes_after, tokens, anyio_backend
 ):
-    pieces = [sse(chunk("stop", content="Hi")), sse({"usage": {"prompt_tokens": 7}}, "[DONE]")]
-    with ScriptedServer([RawReply(every(usage_comes_after, pieces))]) as server:
+    async def pieces():
+        yield sse(chunk(content="Hi"))
+        await anyio.sleep(0.1)  # The finish reason must start the wait by itself.
+        yield sse(chunk("stop"))
+        await anyio.sleep(usage_comes_after)
+        yield sse({"usage": {"prompt_tokens": 7}}, "[DONE]")
+
+    with ScriptedServer([RawReply(pieces())]) as server:
         async with tp.LLM(api="chat_completions", base_url=server.base_url) as llm:
             with anyio.fail_after(6):
                 response = await respond(llm)

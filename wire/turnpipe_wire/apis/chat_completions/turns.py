@@ -37,40 +37,48 @@ class Turns:
         self._messages: list[JsonObject] = []
 
     def build(self, instructions: str | None, history: Sequence[Item]) -> list[JsonObject]:
-        messages = self._messages
+        """A long history is mostly plain text and results, so the loop writes those itself."""
+        messages, profile = self._messages, self._profile
         if instructions:
             messages.append({"role": "system", "content": instructions})
+        has_rules_of_order = profile.assistant_after_results or profile.alternating_roles
+        always_has_reasoning = profile.replay_reasoning == "always"
         turn: JsonObject | None = None
         item: Any
-        for item in history:
+        for item in (*history, None):
             kind = type(item)
-            if kind is ToolResult or (kind is Message and item.role != "assistant"):
-                if turn:
-                    self._add_turn(turn)
-                    turn = None
-                if kind is ToolResult:
-                    self._add_result(item)
-                else:
+            if turn and (
+                kind is ToolResult or item is None or (kind is Message and item.role != "assistant")
+            ):
+                if turn["content"] or "tool_calls" in turn:
+                    if always_has_reasoning:
+                        turn.setdefault("reasoning_content", "")
+                    messages.append(turn)
+                turn = None
+            if kind is ToolResult:
+                content = item.content
+                if item.is_error or type(content) is not str:
+                    content = text_of(result_content(item))
+                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": content})
+            elif kind is Message:
+                is_plain = type(item.content) is str and not item.opaque
+                if item.role == "user" and is_plain and not has_rules_of_order:
+                    messages.append({"role": "user", "content": item.content})
+                elif item.role != "assistant":
                     self._add_message(item)
-                continue
-            turn = turn or {"role": "assistant", "content": None}
-            if kind is Message:
-                self._extend_text(turn, item.text)
-                if item.opaque:
+                elif is_plain and not turn:
+                    turn = {"role": "assistant", "content": item.content or None}
+                else:
+                    turn = turn or {"role": "assistant", "content": None}
+                    self._extend_text(turn, item.text)
                     turn |= imported_state(item, self._target)
             elif kind is ToolCall or kind is CustomToolCall:
+                turn = turn or {"role": "assistant", "content": None}
                 turn.setdefault("tool_calls", []).append(self._call(item))
             elif kind is Reasoning:
+                turn = turn or {"role": "assistant", "content": None}
                 self._restore_reasoning(turn, item)
-        if turn:
-            self._add_turn(turn)
         return messages
-
-    def _add_turn(self, turn: JsonObject) -> None:
-        if turn["content"] or "tool_calls" in turn:
-            if self._profile.replay_reasoning == "always":
-                turn.setdefault("reasoning_content", "")
-            self._messages.append(turn)
 
     def _add_message(self, message: Message) -> None:
         messages = self._messages
@@ -104,12 +112,6 @@ class Turns:
             messages[-1]["content"] = joined_content(messages[-1]["content"], content, "text")
         else:
             messages.append({"role": "user", "content": content})
-
-    def _add_result(self, result: ToolResult) -> None:
-        content = result.content
-        if result.is_error or type(content) is not str:
-            content = text_of(result_content(result))
-        self._messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
 
     def _extend_text(self, turn: JsonObject, text: str) -> None:
         if not text:

@@ -58,16 +58,15 @@ class Turns:
         item: Any
         for item in history:
             kind = type(item)
-            speaker = (
-                item.role if kind is Message else "user" if kind is ToolResult else "assistant"
-            )
+            speaker = "assistant"
             if kind is Message:
+                speaker = item.role
                 if type(text := item.content) is str and not item.citations:
                     new = [_Text(text)] if text and not text.isspace() else []
                 else:
                     new = self._message_blocks(item)
             elif kind is ToolResult:
-                new = [self._result(item)]
+                speaker, new = "user", [self._result(item)]
                 if toolsets and item.call_id in toolsets:
                     new[0]["toolset_name"] = toolsets[item.call_id]
             elif kind is ToolCall or kind is CustomToolCall:
@@ -173,14 +172,16 @@ class Turns:
         return blocks
 
     def _result(self, result: ToolResult) -> JsonObject:
-        block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
-        content = result.content if type(result.content) is str else self._blocks(result.content)
-        if type(content) is str and content.isspace():
+        content: Any = result.content
+        if type(content) is not str:
+            content = self._blocks(content)
+        elif content.isspace():
             content = ""
-        if content:
-            block["content"] = content
+        block = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
         if result.is_error:
             block |= {"content": content or "The tool failed.", "is_error": True}
+        elif not content:
+            del block["content"]
         return block
 
     def _blocks(self, parts: Sequence[Part]) -> list[JsonObject]:

@@ -56,7 +56,12 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             elif answers and item.call_id in answers:
                 wire.append(answers[item.call_id])
             else:
-                wire.append(_result(item, item.call_id in custom_calls))
+                output = item.content
+                if item.is_error or type(output) is not str:
+                    output = _output(item)
+                is_custom = item.call_id in custom_calls
+                name = "custom_tool_call_output" if is_custom else "function_call_output"
+                wire.append({"type": name, "call_id": item.call_id, "output": output})
             if reasoning_id or reasoning:
                 reasoning, reasoning_id = [], None
             continue
@@ -99,7 +104,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             else:
                 reasoning_id = None
             reasoning = []
-        if entry and kind is Message and own is None:
+        if entry and kind is Message and own is None and wire and "name" in wire[-1]:
             wire.insert(_before_calls(wire), entry)
         elif entry:
             wire.append(entry)
@@ -148,7 +153,7 @@ def _can_replay(reasoning: Opaque, target: Target) -> bool:
 
 
 def _assistant_message(message: Message, own: Opaque | None) -> JsonObject | None:
-    text = message.text
+    text = message.content if type(message.content) is str else message.text
     if not (own and "id" in own.data):
         return {"type": "message", "role": "assistant", "content": text} if text else None
     if not (text or own.bound_to):
@@ -186,14 +191,10 @@ def _stands_without_id(data: JsonObject) -> bool:
     )
 
 
-def _result(result: ToolResult, custom: bool) -> JsonObject:
-    output: Any = result.content
-    if result.is_error or type(output) is not str:
-        content = result_content(result)
-        only_text = isinstance(content, str) or all(isinstance(part, str) for part in content)
-        output = text_of(content) if only_text else _content(content)
-    kind = "custom_tool_call_output" if custom else "function_call_output"
-    return {"type": kind, "call_id": result.call_id, "output": output}
+def _output(result: ToolResult) -> str | list[JsonObject]:
+    content = result_content(result)
+    only_text = isinstance(content, str) or all(isinstance(part, str) for part in content)
+    return text_of(content) if only_text else _content(content)
 
 
 def _content(content: Content) -> list[JsonObject]:
