@@ -1,5 +1,7 @@
 """Connections, slots and files last as long as they should, and no longer."""
 
+import asyncio
+import contextvars
 import json
 import os
 import socket
@@ -52,7 +54,8 @@ def test_leaving_a_blocking_llm_spares_another_threads_call():
 
 
 HAND_CLOSED_LOOPS = """
-import asyncio, gc, sys, time, turnpipe as tp
+import asyncio
+import contextvars, gc, sys, time, turnpipe as tp
 from turnpipe.testing import ScriptedServer
 
 gc.disable()
@@ -220,3 +223,40 @@ def test_a_wrong_option_is_named_at_once(options):
 def test_a_wrong_argument_of_a_stage_is_a_config_error(make):
     with pytest.raises(tp.ConfigError):
         make()
+
+
+@pytest.mark.parametrize("use_uvloop", [False, True])
+def test_a_reader_resumes_in_its_own_task_and_context(use_uvloop):
+    tenant = contextvars.ContextVar("tenant")
+
+    async def read(llm, name):
+        tenant.set(name)
+        task = asyncio.current_task()
+        async with llm.stream("Hi") as events:
+            async for _ in events:
+                assert (tenant.get(), asyncio.current_task()) == (name, task)
+                if name == "fails":
+                    raise LookupError
+        return events.partial.text
+
+    async def main(url):
+        async with tp.LLM(base_url=url) as llm:
+            reads = [read(llm, name) for name in ("first", "fails", "last")]
+            return await asyncio.gather(*reads, return_exceptions=True)
+
+    with ScriptedServer([Reply("a b c", pace=0.01)] * 3) as server:
+        options = {"use_uvloop": use_uvloop, "debug": True}
+        first, failure, last = anyio.run(main, server.base_url, backend_options=options)
+    assert (first, type(failure), last) == ("a b c", LookupError, "a b c")
+
+
+def test_the_httpx_transport_drops_a_connection_on_uvloop():
+    async def main(url):
+        # llama.cpp closes a connection after a stream, so turnpipe must not use it again.
+        options = {"api": "chat_completions", "profile": "llamacpp", "transport": "httpx"}
+        async with tp.LLM(base_url=url, **options) as llm:
+            return [(await respond(llm)).text for _ in range(2)]
+
+    with ScriptedServer(["One", "Two"]) as server:
+        texts = anyio.run(main, server.base_url, backend_options={"use_uvloop": True})
+    assert (texts, server.connections) == (["One", "Two"], 2)

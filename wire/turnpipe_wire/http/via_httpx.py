@@ -200,8 +200,9 @@ def _socket_of(response: Any) -> Any:
 
 def _shut_down(sock: Any) -> None:
     """The pool then sees the connection's end, as if the server had closed it, and drops it."""
-    with suppress(OSError):
-        sock.shutdown(socket.SHUT_RDWR)
+    # It takes a duplicate, because uvloop's sockets refuse `shutdown`.
+    with suppress(OSError), socket.fromfd(sock.fileno(), sock.family, sock.type) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 @cache
