@@ -209,6 +209,7 @@ def image(url):
         (calling('{"a": '), r"messages\[1\]: tool_calls\[0\]: `arguments` is not valid JSON"),
         (calling("[1]"), "must be a JSON object"),
         (image("data:image/png;base64,!!"), "not base64"),
+        ([{"role": "user", "content": [{"type": "file", "file": {"file_id": ""}}]}], "not empty"),
         (image("file:///etc/hosts"), r"http\(s\) URL"),
         ([{"role": "function", "content": "x"}], "role: function"),
         ({"messages": HELLO, "temperature": "hot"}, "`temperature` must be"),

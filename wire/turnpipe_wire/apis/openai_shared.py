@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -47,13 +48,13 @@ def result_content(result: ToolResult) -> Content:
     return content
 
 
-def joined_content(first: Any, second: Any, text_type: str) -> Any:
-    """Join the wire content of two messages. *text_type* is the `type` of a text part."""
-    if isinstance(first, str) and isinstance(second, str):
-        return f"{first}\n\n{second}"
-    as_parts = (
-        [{"type": text_type, "text": c}] if isinstance(c, str) else c for c in (first, second)
-    )
+def joined_content(contents: list[Any], text_type: str) -> Any:
+    """Join the wire content of several messages. *text_type* is the `type` of a text part."""
+    texts = list(takewhile(lambda content: isinstance(content, str), contents))
+    if len(texts) == len(contents):
+        return "\n\n".join(texts)
+    contents = ["\n\n".join(texts), *contents[len(texts) :]] if texts else contents
+    as_parts = ([{"type": text_type, "text": c}] if isinstance(c, str) else c for c in contents)
     return [part for parts in as_parts for part in parts]
 
 

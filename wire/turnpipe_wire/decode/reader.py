@@ -44,6 +44,7 @@ class ReplyReader:
         self._splitter: SSESplitter | None = None
         self._json: list[bytes] = []
         self.failure: ProviderError | None = None
+        self.latest: list[WireEvent] = []  # These are the events of the last chunk.
 
     def feed(self, chunk: bytes) -> tuple[list[WireEvent], bool]:
         """Return the events that *chunk* completes, and whether it shows progress.
@@ -66,7 +67,8 @@ class ReplyReader:
             self._fail(malformed(f"an event is not JSON ({error})"))
         except ProviderError as error:
             self._fail(error)
-        return self.decoder.take_events(), progressed
+        self.latest = events = self.decoder.take_events()
+        return events, progressed
 
     def finish(self) -> list[WireEvent]:
         """Return the last events. They end with `ReplyEnd`, unless `failure` is set."""

@@ -63,6 +63,8 @@ class Media(Tagged, frozen=True, dict=True):
         kind = type(self).__name__
         if [self.data, self.url, self.file_id, self.artifact].count(None) != 3:
             raise RequestError(f"{kind} takes exactly one of data, url, file_id and artifact")
+        if self.file_id == "":
+            raise RequestError(f"{kind} takes a file_id that is not empty")
         if self.url is not None and not re.match(r"(?i)https?://", self.url):
             raise RequestError(f"{kind} takes an http(s) URL; else use from_path or from_bytes")
         if self.data is None:

@@ -35,6 +35,8 @@ class Turns:
         self._target = target
         self._profile = target.profile
         self._messages: list[JsonObject] = []
+        # Each of these messages is joined from several. That is done once, at the end.
+        self._joins: dict[int, tuple[JsonObject, list[Any]]] = {}
 
     def build(self, instructions: str | None, history: Sequence[Item]) -> list[JsonObject]:
         """A long history is mostly plain text and results, so the loop writes those itself."""
@@ -70,7 +72,7 @@ class Turns:
                     turn = {"role": "assistant", "content": item.content or None}
                 else:
                     turn = turn or {"role": "assistant", "content": None}
-                    self._extend_text(turn, item.text)
+                    self._extend_content(turn, item.text)
                     turn |= imported_state(item, self._target)
             elif kind is ToolCall or kind is CustomToolCall:
                 turn = turn or {"role": "assistant", "content": None}
@@ -78,7 +80,12 @@ class Turns:
             elif kind is Reasoning:
                 turn = turn or {"role": "assistant", "content": None}
                 self._restore_reasoning(turn, item)
+        for message, contents in self._joins.values():
+            message["content"] = joined_content(contents, "text")
         return messages
+
+    def _join(self, message: JsonObject, content: Any) -> None:
+        self._joins.setdefault(id(message), (message, [message["content"]]))[1].append(content)
 
     def _add_message(self, message: Message) -> None:
         messages = self._messages
@@ -90,7 +97,7 @@ class Turns:
             else:
                 self._add_user([_part(part, self._profile) for part in content if part])
         elif len(messages) == 1 and messages[0]["role"] == "system":
-            messages[0]["content"] += f"\n\n{message.text}"  # Some templates allow only one.
+            self._join(messages[0], message.text)  # Some templates allow only one.
         else:
             messages.append({"role": "system", "content": message.text})
 
@@ -109,17 +116,15 @@ class Turns:
         if profile.assistant_after_results and messages and messages[-1]["role"] == "tool":
             messages.append({"role": "assistant", "content": profile.assistant_after_results})
         if profile.alternating_roles and messages and messages[-1]["role"] == "user":
-            messages[-1]["content"] = joined_content(messages[-1]["content"], content, "text")
+            self._join(messages[-1], content)
         else:
             messages.append({"role": "user", "content": content})
 
-    def _extend_text(self, turn: JsonObject, text: str) -> None:
-        if not text:
-            return
-        if isinstance(turn["content"], list):
-            turn["content"].append({"type": "text", "text": text})
-        else:
-            turn["content"] = f"{turn['content']}\n\n{text}" if turn["content"] else text
+    def _extend_content(self, turn: JsonObject, content: str | list[JsonObject]) -> None:
+        if content and turn["content"]:
+            self._join(turn, content)
+        elif content:
+            turn["content"] = content
 
     def _restore_reasoning(self, turn: JsonObject, reasoning: Reasoning) -> None:
         opaque = reasoning.opaque
@@ -129,7 +134,7 @@ class Turns:
         field = turn.pop("field", None)
         if field == "content":
             thinking = [{"type": "text", "text": reasoning.text}]
-            turn["content"] = [{"type": "thinking", "thinking": thinking}]
+            self._extend_content(turn, [{"type": "thinking", "thinking": thinking}])
         elif field:
             turn[field] = reasoning.text
 

@@ -1,6 +1,7 @@
 """A history as Responses input items."""
 
 from collections.abc import Sequence
+from itertools import dropwhile, groupby, takewhile
 from typing import Any
 
 from turnpipe_wire.apis.openai_shared import (
@@ -115,20 +116,19 @@ def alternating(
     instructions: str | None, items: list[JsonObject]
 ) -> tuple[str | None, list[JsonObject]]:
     """Join neighbours of one role, and make the leading system messages part of *instructions*."""
+    leading = list(takewhile(lambda item: item.get("role") in ("system", "developer"), items))
+    texts = [
+        content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+        for content in (instructions or "", *(item["content"] for item in leading))
+    ]
     joined: list[JsonObject] = []
-    for item in items:
-        role = item.get("role")
-        if not joined and role in ("system", "developer"):
-            content = item["content"]
-            text = content if isinstance(content, str) else "".join(p["text"] for p in content)
-            instructions = f"{instructions}\n\n{text}" if instructions else text
-        elif role and joined and joined[-1].get("role") == role:
+    for role, group in groupby(items[len(leading) :], lambda item: item.get("role")):
+        run = list(group)
+        if role and len(run) > 1:
             text_type = "output_text" if role == "assistant" else "input_text"
-            content = joined_content(joined[-1]["content"], item["content"], text_type)
-            joined[-1] = joined[-1] | {"content": content}
-        else:
-            joined.append(item)
-    return instructions, joined
+            run = [run[0] | {"content": joined_content([i["content"] for i in run], text_type)}]
+        joined += run
+    return "\n\n".join(dropwhile(lambda text: not text, texts)) or None, joined
 
 
 def _before_calls(wire: list[JsonObject]) -> int:
