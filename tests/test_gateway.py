@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import anyio
 import httpx
+import msgspec
 import pytest
 import uvicorn
 
@@ -353,7 +354,13 @@ async def test_a_web_page_cannot_use_it(headers, status):
     assert (await post(app, "messages", headers=headers)).status_code == status
 
 
-async def test_one_write_for_each_upstream_read(api):
+async def copying(request, send):
+    async for event in send(request):
+        yield msgspec.structs.replace(event)
+
+
+@pytest.mark.parametrize("stages", [[], [copying]])
+async def test_one_write_for_each_upstream_read(api, stages):
     async def reads():
         for _ in range(3):
             yield sse(*[chunk(content="word ")] * 50)
@@ -365,12 +372,13 @@ async def test_one_write_for_each_upstream_read(api):
     async def send(message):
         writes.append(message.get("body", b"").count(b'"word "'))
 
-    upstream = FakeLLM([RawReply(reads())], model="m", api="chat_completions")
+    upstream = FakeLLM([RawReply(reads())], model="m", api="chat_completions", stages=stages)
     await call(serve.Gateway(upstream), api, anyio.sleep_forever, send, stream=True)
     assert writes == [0, 50, 50, 50, 0]
 
 
-async def test_a_slow_client_slows_the_upstream():
+@pytest.mark.parametrize("stages", [[], [copying]])
+async def test_a_slow_client_slows_the_upstream(stages):
     reads, sent = [], anyio.Event()
 
     async def endless():
@@ -389,7 +397,7 @@ async def test_a_slow_client_slows_the_upstream():
         await anyio.sleep(0.1)
         return {"type": "http.disconnect"}
 
-    upstream = FakeLLM([RawReply(endless())], model="m", api="chat_completions")
+    upstream = FakeLLM([RawReply(endless())], model="m", api="chat_completions", stages=stages)
     await call(serve.Gateway(upstream), "messages", leave, send, stream=True)
     assert 0 < len(reads) < 6
 

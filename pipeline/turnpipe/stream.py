@@ -178,6 +178,14 @@ class StreamSource:
         """Whether a server has accepted the request, though it may have sent no event yet."""
         return bool(self._accepted())
 
+    def last_of_read(self) -> object:
+        """Return the event after which the stream will wait for its server, if that is known."""
+        if exchanges := self._ledger.exchanges:
+            reader = exchanges[-1].reader
+            if reader.latest and reader.decoder.state == "reading":
+                return reader.latest[-1]
+        return None
+
     def output(self) -> list[DraftItem]:
         """Return what the decoder has read so far. It may be ahead of the events."""
         accepted = self._accepted()

@@ -22,6 +22,8 @@ from .terminal import note
 def main(arguments: Namespace) -> int:
     try:
         import uvicorn
+
+        from .serve_protocol import OneWriteProtocol
     except ImportError:
         raise ConfigError("this needs the serve extra: pip install 'turnpipe[serve]'") from None
     key = _client_key(arguments.client_key_env)
@@ -37,6 +39,7 @@ def main(arguments: Namespace) -> int:
     config = uvicorn.Config(
         app,
         loop="auto",  # This is uvloop where that is installed.
+        http=OneWriteProtocol,
         ws="none",
         log_level="warning",
         access_log=False,

@@ -1,12 +1,12 @@
 """One client's end of an ASGI exchange: its request's body, and the reply on its way out."""
 
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
-from time import monotonic
 from typing import Any, TypeAlias
 
 import anyio
 
 from .admission import check_size
+from .tasks import ClientLeftError, new_event
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -19,17 +19,15 @@ _STREAM_HEADERS = [
 ]
 
 
-class ClientLeftError(Exception):
-    pass
-
-
 class Client:
     """`status` is 0 until the reply's head has gone out."""
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self.status = 0
-        self.last_write = monotonic()
+        self.is_writing = False
+        self.has_written = True  # The watcher clears this, to notice a silence.
+        self._idle: Any = None
 
     async def read_body(self) -> bytes:
         pieces, size = [], 0
@@ -49,23 +47,34 @@ class Client:
     async def send_json(self, status: int, body: bytes, headers: Mapping[str, str]) -> None:
         fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         fields += [(name.encode(), value.encode()) for name, value in headers.items()]
-        await self._write(status, fields, body, more=False)
-
-    def send_events(self, frames: list[bytes], more: bool) -> Awaitable[None]:
-        """Send the frames as one write, and empty the list."""
-        data = b"".join(frames)
-        frames.clear()
-        self.last_write = monotonic()
-        return self._write(200, _STREAM_HEADERS, data, more)
-
-    async def _write(
-        self, status: int, headers: list[tuple[bytes, bytes]], body: bytes, more: bool
-    ) -> None:
         try:
-            if not self.status:
-                self.status = status
-                start = {"type": "http.response.start", "status": status, "headers": [*headers]}
-                await self._send(start)
-            await self._send({"type": "http.response.body", "body": body, "more_body": more})
+            await self._start(status, fields)
+            await self._send({"type": "http.response.body", "body": body})
         except OSError:  # This is how some ASGI servers say that the client has gone.
             raise ClientLeftError from None
+
+    async def send_events(self, frames: list[bytes], more: bool = True) -> None:
+        """Send the frames as one write, and empty the list."""
+        message = {"type": "http.response.body", "body": b"".join(frames), "more_body": more}
+        frames.clear()
+        self.is_writing = self.has_written = True
+        try:
+            if not self.status:
+                await self._start(200, [*_STREAM_HEADERS])
+            await self._send(message)
+        except OSError:
+            raise ClientLeftError from None
+        finally:
+            self.is_writing = False
+            if self._idle:
+                self._idle.set()
+
+    async def wait_until_idle(self) -> None:
+        while self.is_writing:
+            self._idle = new_event()
+            await self._idle.wait()
+        self._idle = None
+
+    def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> Awaitable[None]:
+        self.status = status
+        return self._send({"type": "http.response.start", "status": status, "headers": headers})

@@ -18,10 +18,10 @@ from turnpipe_wire.values.response import Usage
 from ..llm import LLM
 from .admission import check_allowed, check_body_headers, check_caller
 from .answer import StreamedAnswer
-from .client import Client, ClientLeftError, Receive, Scope, Send
+from .client import Client, Receive, Scope, Send
 from .failures import Refused, failure_for
 from .rendering import new_renderer, plain_body
-from .tasks import while_client_stays
+from .tasks import ClientLeftError, while_client_stays
 
 _logger = logging.getLogger("turnpipe.serve")
 

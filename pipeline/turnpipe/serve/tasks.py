@@ -6,11 +6,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import anyio
 
-from .client import ClientLeftError
-
 T = TypeVar("T")
 # A helper returns only when the client has left.
 Helper: TypeAlias = Callable[[], Awaitable[None]]
+
+
+class ClientLeftError(Exception):
+    pass
 
 
 def new_event() -> asyncio.Event | anyio.Event:
