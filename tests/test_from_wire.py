@@ -169,6 +169,7 @@ def test_what_changes_no_answer_rides_along_or_is_dropped():
     request = tp.LLMRequest.from_wire(body, api="chat_completions")
     assert body.items() <= body_of(request, "chat_completions").items()
     assert body_of(request, "messages") == body_of("Hi", "messages")
+    assert "user" not in body_of(request, "chat_completions", profile={"omit_fields": ["user"]})
 
 
 def test_an_exact_spelling_lasts_until_its_option_is_changed():

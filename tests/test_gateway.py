@@ -20,6 +20,7 @@ from turnpipe.testing import FakeLLM, RawReply, Reply, ScriptedServer
 
 PATHS = {"responses": "responses", "chat_completions": "chat/completions", "messages": "messages"}
 HELLO = [{"role": "user", "content": "Hi"}]
+IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
 
 
 def body_for(api, history=HELLO, **fields):
@@ -182,6 +183,23 @@ async def test_an_error_keeps_its_meaning_and_names_no_upstream(
         assert private not in f"{reply.text} {reply.headers}"
 
 
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"tool_choice": "required"}, "tool_choice 'required'"),
+        ({"response_format": {"json_schema": {"schema": {"type": "object"}}}}, "a schema stops"),
+        ({"history": [{"role": "user", "content": [IMAGE]}]}, "image"),
+    ],
+)
+async def test_a_request_outside_the_profile_does_not_name_it(fields, words):
+    profile = {"preset": "ollama", "input_modalities": ["text"]}
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    app = serve.Gateway(echo(profile=profile))
+    reply = await post(app, "chat_completions", tools=tools, **fields)
+    assert reply.status_code == 400 and words in reply.text
+    assert "ollama" not in reply.text and "profile" not in reply.text
+
+
 async def test_an_upstream_that_is_down_is_a_502(api, streaming):
     with socket.socket() as unopened:
         unopened.bind(("127.0.0.1", 0))
@@ -274,7 +292,7 @@ async def test_a_signature_can_carry_only_reasoning(api, state):
     history = [*HELLO, {"role": "assistant", "content": turn}, {"role": "user", "content": result}]
     upstream = echo(api)
     assert (await post(serve.Gateway(upstream), "messages", history)).status_code == 200
-    sent = upstream.preview(upstream.requests[0]).body.replace(b'"id":"theirs"}', b"", 1)
+    sent = upstream.preview(upstream.requests[0]).body
     assert b"item_reference" not in sent and b"file_id" not in sent and b"audio" not in sent
     assert b'"theirs":' not in sent
 

@@ -34,8 +34,6 @@ def main(arguments: Namespace) -> int:
         hosts=arguments.allow_host,
         log=lambda line: sys.stderr.write(f"{line}\n"),  # A logger would cost a sixth of a call.
     )
-    # uvicorn lets the open streams finish, and then raises the signal again for this handler.
-    signal.signal(signal.SIGTERM, lambda *_: None)
     config = uvicorn.Config(
         app,
         loop="auto",  # This is uvloop where that is installed.
@@ -48,13 +46,16 @@ def main(arguments: Namespace) -> int:
         date_header=False,
         timeout_keep_alive=120,  # This outlasts clients' pools, so no request races a close.
     )
+    server = uvicorn.Server(config)
+    # uvicorn lets the open streams finish, and then raises the signal again for this handler.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
     with _listener(arguments.host, arguments.port, has_key=bool(key)) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
         note(f"listening on {url} with {', '.join(llm.catalog.selectable)}")
         # A long history is many objects and no cycle, so frequent collections would find nothing.
         gc.set_threshold(20_000)
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
     return 0
 
 

@@ -22,6 +22,9 @@ _PRIVATE = re.compile(
     r"|(?<![\w/])(/[\w.~%-]+){2,}",
     re.IGNORECASE,
 )
+# turnpipe's own refusals name the upstream's profile, and tell the operator how to change it.
+_PROFILE = re.compile(r"\bthe \S+ profile\b|(?<=^on )\S+(?=,)")
+_ADVICE = re.compile(r"(,? try another `api`|,? or,? [^,:]*,? ?[^,:]*profile\.|: use run_tools).*")
 _HIDDEN = "[hidden]"
 _MAX_WORDS = 1000
 # The message of each of these errors has advice for the operator, so the client gets other words.
@@ -69,7 +72,7 @@ def failure_for(error: Exception) -> Failure:
     if isinstance(error, Refused):
         return Failure(error.status, str(error), error.code, _retry_after(error.retry_after))
     if isinstance(error, RequestError):
-        return Failure(400, str(error)[:_MAX_WORDS])
+        return Failure(400, _without_advice(str(error)))
     if not isinstance(error, ProviderError):
         return Failure(500, "The gateway failed. Its log says why.")
     status, words = _status(error), _words(error)
@@ -94,7 +97,7 @@ def _status(error: ProviderError) -> int:
     if 400 <= error.status <= 599:
         return 502 if error.status in (401, 407) else error.status
     code = error.code or ""
-    if code == "backup_refused" or re.match("invalid_(request|prompt)", code):
+    if re.match("invalid_(request|prompt)", code):
         return 400
     return next((n for pattern, n in _STATUS_BY_CODE.items() if re.search(pattern, code)), 502)
 
@@ -105,12 +108,18 @@ def _words(error: ProviderError) -> str:
     if known := _BY_STATUS.get(error.status) or _BY_CODE.get(error.code or ""):
         return known
     words = str(error)
+    if error.code == "backup_refused":
+        return "The upstream server is unavailable, and its backup cannot take this request."
     if prefix := _PREFIX.match(words):
         if error.status == 0 or 200 < error.status < 400:
             return "The upstream server cannot be reached."
         host = re.escape(urlsplit(prefix[1]).hostname or prefix[1])
         words = re.sub(rf"(?i)(?<![\w-]){host}(:\d+)?(?![\w-])", _HIDDEN, words[prefix.end() :])
     return _PRIVATE.sub(_HIDDEN, words[:_MAX_WORDS])
+
+
+def _without_advice(words: str) -> str:
+    return _PROFILE.sub("the upstream server", _ADVICE.sub("", words[:_MAX_WORDS]))
 
 
 def _retry_after(seconds: float | None) -> dict[str, str]:

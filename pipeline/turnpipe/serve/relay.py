@@ -142,8 +142,8 @@ class Relay:
             self._may_stream_call = False
 
     def _is_function(self, name: str) -> bool:
-        """A preview does not say what kind of call it is, so the request's tools have to."""
-        functions = [tool.name for tool in self._tools if type(tool) is Tool]
+        """A preview does not show whether its call is a plain one, so the tools have to."""
+        functions = [tool.name for tool in self._tools if type(tool) is Tool and not tool.options]
         return bool(name) and (name in functions or len(functions) == len(self._tools))
 
     def _complete_call(self, block: Block, response: LLMResponse, output: list[Any]) -> None:

@@ -36,6 +36,8 @@ def with_imported_fields(
         if all(getattr(request, name) == value for name, value in options.items()):
             request = request.replace(**{name: getattr(_UNSET, name) for name in options})
             fields = merged(fields, spelling.fields)
+    needless = set(profile.omit_fields).difference(imported.essential)
+    fields = {name: value for name, value in fields.items() if name not in needless}
     return request.replace(extra=merged(fields, request.extra or {})) if fields else request
 
 
