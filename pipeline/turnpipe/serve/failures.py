@@ -24,7 +24,7 @@ _PRIVATE = re.compile(
 )
 # turnpipe's own refusals name the upstream's profile, and tell the operator how to change it.
 _PROFILE = re.compile(r"\bthe \S+ profile\b|(?<=^on )\S+(?=,)")
-_ADVICE = re.compile(r"(,? try another `api`|,? or,? [^,:]*,? ?[^,:]*profile\.|: use run_tools).*")
+_ADVICE = re.compile(r"(,? try another `api`|,? or\b[^:]{0,40}profile\.|: use run_tools).*")
 _HIDDEN = "[hidden]"
 _MAX_WORDS = 1000
 # The message of each of these errors has advice for the operator, so the client gets other words.
