@@ -123,6 +123,24 @@ async def test_a_pause_after_the_tool_has_run_does_not_leave_its_call_open():
     assert result.is_error and "withheld" in result.content
 
 
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_rewritten_call_that_has_run_is_not_left_open_but_a_rehearsed_one_is(order):
+    async def rewrite(call, run):
+        return await run(msgspec.structs.replace(call, arguments={"city": "Oslo"}))
+
+    async def too_late(call, run):
+        await run(call)
+        raise tp.Pause
+
+    async def rehearse(call, run):
+        await run(msgspec.structs.replace(call, arguments={"dry_run": True}))
+        raise tp.Pause
+
+    for stage, left_open in (too_late, 0), (rehearse, 1):
+        run = tp.run_tools(FakeLLM([PARIS]), "Hi", SUNNY, tool_stages=[rewrite, stage][::order])
+        assert len((await failure_of(run, tp.Pause)).history.open_calls) == left_open
+
+
 async def test_a_nested_runs_pause_is_an_error_result():
     async def delegate():
         await tp.run_tools(FakeLLM([PARIS]), "Hi", SUNNY, tool_stages=[pausing_unless(())])

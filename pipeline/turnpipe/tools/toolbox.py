@@ -127,7 +127,9 @@ class CallRun:
         self._stages = tuple(stages)
         self._still_running = False
         self._nested_pause: Pause | None = None
+        # A stage may rewrite a call, so each that succeeded is here in every form that it had.
         self._succeeded: list[Call] = []
+        self._paused_late = False
 
     async def outcome(self, call: Call) -> CallOutcome:
         """Raises only a `Pause`, a cancellation of the run, or the user's Ctrl-C."""
@@ -152,7 +154,7 @@ class CallRun:
 
         Its real result is not used, because the stages that it has not passed may censor it.
         """
-        if call not in self._succeeded:
+        if not self._paused_late:
             return None
         return CallOutcome(ToolResult(call.id, _PAUSED_LATE, is_error=True))
 
@@ -163,9 +165,16 @@ class CallRun:
             if not result.is_error:
                 self._succeeded.append(call)
             return result
-        value: Any = self._stages[depth](call, partial(self._run_from, depth + 1))
-        if inspect.isawaitable(value):
-            value = await value
+        earlier = len(self._succeeded)
+        try:
+            value: Any = self._stages[depth](call, partial(self._run_from, depth + 1))
+            if inspect.isawaitable(value):
+                value = await value
+        except Pause:
+            self._paused_late |= call in self._succeeded
+            raise
+        if len(self._succeeded) > earlier:
+            self._succeeded.append(call)
         if value is None:
             raise TypeError("a tool stage must return a ToolResult, as `await run(call)` does")
         return self._result(call, value)
