@@ -303,6 +303,15 @@ async def test_a_history_offers_the_functions_that_it_is_given_now():
     assert llm.requests[1].tools == (tp.Tool.from_function(read, strict=True), tp.WebSearch())
 
 
+async def test_a_run_that_is_resumed_before_its_first_reply_drops_a_function_too():
+    def shell(command: str): ...
+
+    llm = FakeLLM([tp.ProviderError("Down."), "Done."])
+    error = await failure_of(tp.run_tools(llm, "Hi", [*SUNNY, shell]))
+    await tp.run_tools(llm, error.history, SUNNY, resume=True)
+    assert llm.requests[1].tools == (WEATHER,)
+
+
 @dataclass
 class Forecast:
     sky: str

@@ -58,7 +58,7 @@ class ToolLoop:
         _check_options(offer, max_turns, before_turn, parallel, tool_timeout)
         self.tool_timeout = tool_timeout
         self.usage = Usage()
-        self._request = request.replace(tools=_tools_to_offer(request, offer))
+        self._request = request.replace(tools=_tools_to_offer(request, offer, resume))
         self._offer = offer
         self._max_turns = max_turns
         self._before_turn = before_turn
@@ -190,10 +190,12 @@ def _check_options(
             raise RequestError(f"parallel has {name!r}, which is not a tool's name: {names}")
 
 
-def _tools_to_offer(request: LLMRequest, offer: Offer) -> list[AnyTool]:
+def _tools_to_offer(request: LLMRequest, offer: Offer, resume: bool) -> list[AnyTool]:
     """A new request's own definitions stand. A history's are out of date, and are replaced."""
     given = {tool.name: tool for tool in offer.tools}
-    is_new = all(type(item) is Message and item.role != "assistant" for item in request.input)
+    is_new = not resume and all(
+        type(item) is Message and item.role != "assistant" for item in request.input
+    )
     tools = []
     for old in request.tools:
         tool = given.pop(getattr(old, "name", ""), None)
