@@ -408,3 +408,10 @@ async def test_a_native_tool_and_a_deferred_schema(client):
     assert (results_in(outcome.history)[0].content, outcome.response.text) == ("ls", "{}")
     sent = [(request.tools, request.schema) for request in llm.requests]
     assert sent == [((bash,), None), ((bash,), None), ((), request.schema)]
+
+
+async def test_a_worker_that_has_not_called_the_model_blots_its_key(client):
+    key, history = "made-up-key-0123456789", tp.LLMRequest(["Hi", PARIS])
+    llm, functions = FakeLLM(["Done."], api_key=lambda: key), [(WEATHER, lambda _: key)]
+    outcome, _ = await run(client, llm, history, {"resume": True}, functions=functions)
+    assert "hidden" in results_in(outcome.history)[0].content

@@ -91,6 +91,8 @@ async def test_a_result_that_cannot_arrive_whole_is_an_error(value):
         lambda: {"env": [KEY.encode()]},
         lambda: [f"?key={KEY.replace('/', '%2F')}", IMAGE],
         lambda: tp.File(f"KEY={KEY}".encode(), "text/plain"),
+        lambda: tp.File(f"KEY={KEY}".encode("utf-16"), "text/plain"),
+        lambda: tp.Image.from_url(f"https://maps.test/a.png?key={KEY}"),
         lambda: tp.ToolResult("c", KEY),
         lambda: int(KEY),
     ],
@@ -101,6 +103,20 @@ async def test_the_key_is_blotted_out(give, api_key, caplog):
     content = (await result_of(give, api_key=api_key)).content
     text = content if isinstance(content, str) else getattr(content[0], "text", content[0])
     assert "hidden" in text and "0123456789" not in text + caplog.text
+
+
+async def test_the_key_is_blotted_out_of_a_files_name_and_a_drawing():
+    parts = [tp.File(b"\xff" + KEY.encode(), "text/csv", filename=KEY)]
+    parts += [tp.Image(f"<svg>{KEY}</svg>".encode(), "image/svg+xml")]
+    file, drawing = (await result_of(lambda: parts, api_key=KEY)).content
+    assert b"0123456789" not in file.filename.encode() + file.data + drawing.data
+
+
+async def test_a_functions_key_is_blotted_before_the_first_model_call():
+    history, tool = tp.LLMRequest(["Hi", tp.ToolCall("c", "env", {})]), tp.Tool("env")
+    llm = FakeLLM(["Done."], api_key=lambda: KEY)
+    await tp.run_tools(llm, history, [(tool, lambda _: KEY)], resume=True)
+    assert "hidden" in llm.requests[0].input[-1].content
 
 
 async def test_a_short_key_is_left_alone():

@@ -132,6 +132,10 @@ class Activities:
             timeout = min(timeout or longest, longest)
         stages = [past_its_pause(s) if approved else s for s in self._toolbox.stages]
         async with _heartbeating(list), Tasks[CallOutcome]() as tasks:
+            try:
+                await self._toolbox.learn_keys()  # Another worker may have made the model's call.
+            except TurnpipeError as error:
+                raise _failure(error, Usage()) from None
             run = CallRun(self._toolbox, tasks, timeout, stages)
             tasks.start(partial(run.outcome, call))
             try:

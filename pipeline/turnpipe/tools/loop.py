@@ -81,6 +81,10 @@ class ToolLoop:
         with suppress(AttributeError):  # An application's own error may be frozen.
             error.history, error.usage = self.history, self.usage  # type: ignore[attr-defined]
 
+    @property
+    def has_waiting_calls(self) -> bool:
+        return bool(self._waiting)
+
     def next_batch(self) -> list[Call]:
         """Return the next calls that may run at once, or none if the turn has no more."""
         waiting = self._waiting

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from turnpipe_wire.jsonio import encode
 from turnpipe_wire.lenient import replace_surrogates
 from turnpipe_wire.values.items import Content, Part, ToolResult
-from turnpipe_wire.values.media import File, Image, Media, sniff
+from turnpipe_wire.values.media import File, Image, Media, decoded, sniff
 
 # It must not look like anything that a file would hold by chance, as calls that have it fail.
 BLOT = "[api-key-hidden-by-turnpipe]"
@@ -49,11 +49,21 @@ def without_keys(result: ToolResult, keys: Iterable[str]) -> ToolResult:
     }
 
     def blotted(part: Any) -> Any:
-        for form in sorted(forms, key=len, reverse=True):
-            if isinstance(part, str):
+        if isinstance(part, str):
+            for form in sorted(forms, key=len, reverse=True):
                 part = part.replace(form, BLOT)
-            elif type(part) is File and part.data and form.encode() in part.data:
-                part = replace(part, data=part.data.replace(form.encode(), BLOT.encode()))
+            return part
+        if part.url and (url := blotted(part.url)) != part.url:  # No server could fetch it now.
+            return f"[An attachment was left out, because its URL holds a secret: {url}]"
+        if type(part) is File and part.filename:
+            part = replace(part, filename=blotted(part.filename))
+        if not part.data or (type(part) is Image and sniff(part.data)):
+            return part
+        text = decoded(part.data)  # Text is sent as UTF-8, whatever it was saved as.
+        if text is not None and (clean := blotted(text)) != text:
+            return replace(part, data=clean.encode())
+        for form in sorted(forms, key=len, reverse=True) if text is None else ():
+            part = replace(part, data=part.data.replace(form.encode(), BLOT.encode()))
         return part
 
     if not forms:

@@ -136,6 +136,8 @@ class ToolRun(GuardedStream[RunEvent], Coroutine[Any, Any, RunDone]):
     async def _run(self) -> AsyncGenerator[RunEvent, None]:
         loop = self._loop
         try:
+            if loop.has_waiting_calls:
+                await self._toolbox.learn_keys()
             while True:
                 while calls := loop.next_batch():
                     async with aclosing(self._run_calls(calls)) as results:

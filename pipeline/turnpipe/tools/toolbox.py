@@ -8,6 +8,7 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ from turnpipe_stages.output.validate import Validate
 from turnpipe_stages.tasks import Tasks
 from turnpipe_stages.telemetry import active_providers
 from turnpipe_wire.errors import Pause, RequestError
+from turnpipe_wire.http.messages import HttpRequest
 from turnpipe_wire.jsonio import encode
 from turnpipe_wire.schema.parse import as_schema_means
 from turnpipe_wire.schema.signature import Signature, signature_of
@@ -75,6 +77,8 @@ class Toolbox:
             raise RequestError("tool_stages is a list of functions that take (call, run)")
         self.stages = stages
         self.known_keys = chain.client.credentials.known_keys
+        self._chain = chain
+        self._knows_keys = chain.client.credentials.are_static
         self._handlers: dict[str, tuple[AnyTool, Callable[..., Any], Signature | None]] = {}
         for function in functions:
             tool, handler, signature = _described_function(function)
@@ -87,6 +91,19 @@ class Toolbox:
             chain.client.target.profile.schema_with_tools == "works",
             any(isinstance(stage, Validate) for stage in chain.stages),
         )
+
+    async def learn_keys(self) -> None:
+        """Call this before a tool that no model call precedes.
+
+        A key that a function supplies is known, and so blotted, only once it has signed a request.
+        """
+        if not self._knows_keys:
+            client = self._chain.client
+            unsent = HttpRequest("POST", client.target.base_url, {}, b"")
+            await client.credentials.sign(
+                unsent, self._chain.info.model, monotonic() + client.timeout
+            )
+            self._knows_keys = True
 
     def bind(self, call: Call) -> Callable[[], Any]:
         """Return the call's function, with its arguments applied."""
