@@ -211,7 +211,12 @@ async def counting_slowly():
         (counting, "[1,2]", False),
         (counting_slowly, "[1,2]", False),
         (lambda: {"keys": {"a": 1}.keys(), "n": map(abs, [-1])}, '{"keys":["a"],"n":[1]}', False),
-        (lambda: [object()], "TypeError: the tool ran, but its object has no JSON or text", True),
+        (
+            lambda: [object()],
+            "TypeError: the tool ran, but its result cannot be shown: "
+            "its object has no JSON or text",
+            True,
+        ),
     ],
 )
 async def test_no_result_is_sent_as_an_address(function, content, is_error):

@@ -2,9 +2,11 @@
 
 import array
 import collections
+import datetime
 import enum
 import json
 import logging
+import subprocess
 import types
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -51,6 +53,26 @@ class Shortened:
         return "[0 1 ... 1998 1999]"
 
 
+class Day(datetime.date):
+    pass
+
+
+class Capture(pydantic.BaseModel):
+    picture: object
+
+
+class Column(collections.UserDict):
+    """Like a pandas series whose two rows share a label."""
+
+    axes = (types.SimpleNamespace(is_unique=False),)
+
+    def items(self):
+        return [(0, "a"), (0, "b")]
+
+    def to_dict(self):
+        return dict(self.items())
+
+
 class Array(Shortened):
     def tolist(self):
         return [0, 1, 2]
@@ -71,6 +93,16 @@ class Array(Shortened):
         (types.MappingProxyType({"a": PurePosixPath("...")}), '{"a":"..."}'),
         ([float("nan"), float("-inf"), 0.5], '["nan","-inf",0.5]'),
         ({"name": "a\udcff"}, '{"name":"a\ufffd"}'),
+        (tp.ToolResult("", "a\udcff"), "a\ufffd"),
+        (["a\udcff", IMAGE], ("a\ufffd", IMAGE)),
+        ({None: 1, (1, "a"): 2, Day(2020, 1, 2): 3}, r'{"null":1,"[1,\"a\"]":2,"2020-01-02":3}'),
+        ({1: "a", "1": "b"}, '[[1,"a"],["1","b"]]'),
+        (Column(), '[[0,"a"],[0,"b"]]'),
+        (Capture(picture=IMAGE), ('{"picture":"[attachment 1]"}', IMAGE)),
+        (
+            subprocess.CompletedProcess("make", 0, b"test ... ok"),
+            '{"args":"make","returncode":0,"stdout":"test ... ok","stderr":null}',
+        ),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -78,7 +110,9 @@ async def test_a_result_arrives_whole(value, content):
     assert await result_of(lambda: value) == tp.ToolResult("c", content)
 
 
-@pytest.mark.parametrize("value", [b"\xff\xfe", {"data": b"\0\1"}, [Shortened()]])
+@pytest.mark.parametrize(
+    "value", [b"\xff\xfe", {"data": b"\0\1"}, [Shortened()], enum.Enum("Odd", {"A": len}).A]
+)
 async def test_a_result_that_cannot_arrive_whole_is_an_error(value):
     result = await result_of(lambda: value)
     assert result.is_error and "the tool ran" in result.content

@@ -4,10 +4,12 @@ import dataclasses
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView, Sequence, Set
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
+from subprocess import CompletedProcess
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 from uuid import UUID
@@ -35,8 +37,12 @@ _ELLIPSIS = re.compile(r"(?<![\w.])(\.\.\.|…)(?![\w.])")
 def as_result(call_id: str, value: Any) -> ToolResult:
     """Raises TypeError for a value that cannot be shown whole."""
     if isinstance(value, ToolResult):
-        return replace(value, call_id=call_id)
-    return ToolResult(call_id, _content(value))
+        return replace(value, call_id=call_id, content=_storable(value.content))
+    try:
+        return ToolResult(call_id, _content(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        # A model that took this for the tool's own failure would call it again.
+        raise TypeError(f"the tool ran, but its result cannot be shown: {error}") from None
 
 
 def without_keys(result: ToolResult, keys: Iterable[str]) -> ToolResult:
@@ -82,7 +88,14 @@ def part_from_bytes(data: bytes) -> Part:
             return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         pass
-    raise TypeError(f"the tool ran, but its {len(data):,} bytes are not text, an image or a PDF")
+    raise TypeError(f"its {len(data):,} bytes are not text, an image or a PDF")
+
+
+def _storable(content: Content) -> Content:
+    """A lone surrogate, as from a file's name, would keep the history from being saved as JSON."""
+    if isinstance(content, str):
+        return replace_surrogates(content)
+    return [replace_surrogates(part) if isinstance(part, str) else part for part in content]
 
 
 def _content(value: Any) -> Content:
@@ -92,7 +105,7 @@ def _content(value: Any) -> Content:
         return replace_surrogates(value)
     parts = value if isinstance(value, list | tuple) else [value]
     if all(isinstance(p, Part) for p in parts) and any(isinstance(p, Media) for p in parts):
-        return parts
+        return _storable(parts)
     converter = _JsonConverter()
     plain = converter.convert(value)
     try:
@@ -114,14 +127,19 @@ class _JsonConverter:
         if kind in _SCALARS or (kind is float and math.isfinite(value)):
             return value
         if isinstance(value, dict):
+            if not all(type(key) is str for key in value):
+                value = self._with_text_keys(value)
+            if isinstance(value, list):
+                return convert(value)
             return {
-                key if type(key) is str else convert(key): (
-                    entry if type(entry) in _SCALARS else convert(entry)
-                )
+                key: entry if type(entry) in _SCALARS else convert(entry)
                 for key, entry in value.items()
             }
         if isinstance(value, list | tuple | set | frozenset):
             return [entry if type(entry) in _SCALARS else convert(entry) for entry in value]
+        if isinstance(value, date | time) and kind not in (date, datetime, time):
+            self._rewrites += 1
+            return value.isoformat()  # msgspec takes no subclass, such as a table's timestamp.
         if isinstance(value, _HAS_JSON_FORM):
             return value
         if not isinstance(value, Media) and (fields := _fields_of(value)) is not None:
@@ -133,6 +151,16 @@ class _JsonConverter:
             self.attachments.append(value)
             return f"[attachment {len(self.attachments)}]"
         return convert(_simpler(value))
+
+    def _with_text_keys(self, value: dict[Any, Any]) -> dict[str, Any] | list[Any]:
+        """Keys that would read the same, as 1 and "1" do, make it a list of pairs."""
+        self._rewrites += any(type(key) not in (str, int) for key in value)
+        plain = [msgspec.to_builtins(self.convert(key)) for key in value]
+        names = [key if type(key) is str else encode(key).decode() for key in plain]
+        if len(set(names)) == len(names):
+            return dict(zip(names, value.values(), strict=True))
+        self._rewrites += 1
+        return list(value.items())
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:
@@ -157,9 +185,19 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, str | PurePath):
         return str.__str__(str(value))
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+        try:
+            return value.model_dump(mode="json")
+        except ValueError:  # It holds something, such as an image, that pydantic has no JSON for.
+            return value.model_dump()
+    if isinstance(value, SimpleNamespace | CompletedProcess):
+        return vars(value)
     if isinstance(value, Collection) and hasattr(value, "to_dict"):  # A table, with its labels.
-        return value.to_dict()
+        axes = getattr(value, "axes", ())
+        if all(getattr(axis, "is_unique", True) for axis in axes):
+            return value.to_dict()
+        # A dict would keep only the last of the rows or columns that share a label.
+        table: Any = value
+        return table.to_dict("split") if len(axes) > 1 else list(table.items())
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -168,7 +206,7 @@ def _simpler(value: Any) -> Any:
         return list(value)  # type: ignore[arg-type]
     text, name = str(value), type(value).__name__
     if _ADDRESS.fullmatch(text):
-        raise TypeError(f"the tool ran, but its {name} has no JSON or text")
+        raise TypeError(f"its {name} has no JSON or text")
     if _ELLIPSIS.search(text):
-        raise TypeError(f"the tool ran, but its {name} has no JSON, and its text is shortened")
+        raise TypeError(f"its {name} has no JSON, and its text is shortened")
     return text
