@@ -266,3 +266,29 @@ async def test_the_nulls_that_strict_mode_forced_do_not_reach_a_handler(lines, r
     llm = FakeLLM([Reply(calls=[tp.ToolCall("c", "read", {"lines": None})]), "Done."])
     await tp.run_tools(llm, "Hi", [(tool, got.append)])
     assert got == [received]
+
+
+INTEGER = {"type": "integer"}
+HAS_A, HAS_B = ({"type": "object", "properties": {name: INTEGER}} for name in "ab")
+
+
+@pytest.mark.parametrize(
+    ("field", "sent", "received"),
+    [
+        ({"allOf": [HAS_A, HAS_B]}, {"a": None, "b": 3.0}, {"b": 3}),
+        (HAS_A | {"allOf": [HAS_B]}, {"a": None, "b": None}, {}),
+        ({"$ref": "#/$defs/Alias"}, {"a": None}, {}),
+        ({"properties": {"a": {"allOf": [INTEGER]}}}, {"a": None}, {}),
+        ({"anyOf": [{"allOf": [HAS_A, HAS_B]}, INTEGER]}, {"a": 1, "b": None}, {"a": 1}),
+        ({"type": "array", "items": [HAS_A], "maxItems": 1}, [{"a": None}], [{}]),
+        ({"anyOf": [{"type": "array", "items": i} for i in (HAS_B, HAS_A)]}, [{"a": None}], [{}]),
+    ],
+)
+async def test_forced_nulls_are_found_however_the_schema_is_put_together(field, sent, received):
+    definitions = {"Alias": {"$ref": "#/$defs/A"}, "A": HAS_A}
+    tool = tp.Tool("act", "", {"properties": {"x": field}, "$defs": definitions}, strict=True)
+    preview = FakeLLM(profile="openai").preview(tp.LLMRequest("Hi", tools=[tool]))
+    [offered] = json.loads(preview.body)["tools"]
+    assert offered["strict"]
+    jsonschema.validate({"x": sent}, offered["parameters"])
+    assert (await result_of((tool, repr), {"x": sent})).content == repr({"x": received})

@@ -75,8 +75,13 @@ def inline_root(schema: Schema) -> Schema:
     return inlined
 
 
-def allows_null(node: Schema, root: Schema) -> bool:
-    node = resolve(node, root)
+def allows_null(node: Schema | bool, root: Schema) -> bool:
+    if isinstance(node, bool):
+        return node
+    if "$ref" in node:
+        return allows_null(resolve(node, root), root)
+    if not all(allows_null(part, root) for part in node.get("allOf", ())):
+        return False
     if branches := branches_of(node):
         return any(allows_null(branch, root) for branch in branches)
     if "enum" in node or "const" in node:
