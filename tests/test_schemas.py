@@ -183,6 +183,23 @@ def test_a_pattern_is_enforced_or_else_described(preset, pattern, is_kept):
     assert field == TEXT | ({"pattern": pattern} if is_kept else described)
 
 
+@pytest.mark.parametrize("preset", ["ollama", "neutral"])
+@pytest.mark.parametrize(
+    ("pattern", "sent"),
+    [
+        ("^(?:a|b)c$", "^(a|b)c$"),
+        ("^(?!0)[0-9]+$", None),
+        ("^([a-z]*,?)*$", None),
+        ("^((a|b*)c?){2,}$", None),
+        ("^([a-z]+,?)*(a*)?$", "^([a-z]+,?)*(a*)?$"),
+        ("^(a{5,2})+$", None),
+    ],
+)
+def test_a_pattern_that_would_crash_ollama_is_not_sent(preset, pattern, sent):
+    schema = obj(code=TEXT | {"pattern": pattern}, free={"type": "object"})
+    assert output_schema(schema, preset=preset)["properties"]["code"].get("pattern") == sent
+
+
 def test_a_schema_for_a_grammar():
     schema = obj(
         code=TEXT | {"pattern": r"^(?:\d{3}|[\w.-]+)$", "maxLength": 9000},

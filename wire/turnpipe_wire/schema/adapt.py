@@ -9,6 +9,7 @@ A schema that needs no change keeps its bytes. Results are cached, so must not b
 from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode
@@ -37,11 +38,14 @@ def adapted(
 def _adapted(
     schema_json: bytes, dialect: Dialect, mode: StrictMode | None, is_tool: bool
 ) -> tuple[Schema, bool]:
-    schema = normalized(msgspec.json.decode(schema_json), dialect, is_tool)
+    given = msgspec.json.decode(schema_json)
+    schema = normalized(given, replace(dialect, may_make_grammars=False), is_tool)
     if mode:
         try:
             return strict_form(schema, mode, dialect.enforces), True
         except NotStrictError:
             if not mode.is_optional:
                 raise
-    return with_plain_root(schema, dialect) if is_tool else schema, False
+    if is_tool:
+        return with_plain_root(schema, dialect), False
+    return normalized(given, dialect, is_tool) if dialect.may_make_grammars else schema, False

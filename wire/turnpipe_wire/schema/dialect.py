@@ -13,6 +13,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     python_patterns: bool = False
     # The server turns each schema into a grammar, within the limits in grammar.py.
     makes_grammars: bool = False
+    # The server is not known, and may be one that does so with an output schema.
+    may_make_grammars: bool = False
     # A tool's root must have `properties`, and may have to do without `anyOf` and its like.
     root_needs_properties: bool = False
     root_combinators: bool = True

@@ -5,11 +5,10 @@ schema and move the constraint into the description, where the model still reads
 """
 
 import re
-import warnings
 from typing import Any
 
 from .dialect import Dialect
-from .grammar import ROOT, split_for_grammar
+from .grammar import ROOT, compiles, split_for_grammar, split_for_safety
 from .hints import DEFINITIONS, TYPES, Schema, any_of, resolve, with_notes
 from .root import COMBINATORS
 
@@ -72,7 +71,7 @@ class _Walk:
         for key, value in _upgraded(given).items():
             if key in _VALUES and not isinstance(value, _VALUES[key]):
                 self.loosened = True
-            elif key == "pattern" and self._dialect.python_patterns and not _compiles(value):
+            elif key == "pattern" and self._dialect.python_patterns and not compiles(value):
                 self.loosened, notes[key] = True, value
             elif self._careful and key == "oneOf" and "anyOf" not in given:
                 node["anyOf"] = self._child(key, value, path)
@@ -85,11 +84,13 @@ class _Walk:
         self._mend_array(node)
         if "$ref" in node:
             node = self._with_reference(node, path)
+        unenforced: Schema = {}
         if self._dialect.makes_grammars:
             node, unenforced = split_for_grammar(node, self._is_tool)
-            self.loosened |= bool(unenforced)
-            notes |= unenforced
-        return with_notes(node, notes)
+        elif self._dialect.may_make_grammars:
+            node, unenforced = split_for_safety(node)
+        self.loosened |= bool(unenforced)
+        return with_notes(node, notes | unenforced)
 
     def _child(self, key: str, value: Any, path: tuple[str, ...]) -> Any:
         if key == "items" and value is False:
@@ -139,15 +140,6 @@ class _Walk:
         if own <= {"title", "description", "default", "examples", "deprecated", *DEFINITIONS}:
             return inlined | rest
         return rest | {"allOf": [inlined, *rest.get("allOf", ())]}
-
-
-def _compiles(pattern: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            re.compile(pattern)
-    except (re.error, OverflowError):
-        return False
-    return True
 
 
 def _upgraded(given: Schema) -> Schema:

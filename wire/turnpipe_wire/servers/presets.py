@@ -221,6 +221,8 @@ PER_MODEL: list[tuple[tuple[str, ...], str | None, str, dict[str, Any]]] = [
     # Any name selects one of DeepSeek's own models, and all but one of those think by default.
     (("deepseek",), None, r"", {"vendor": "deepseek", "binds_thinking": False}),
     (("deepseek",), "chat_completions", r"(?!deepseek-chat)", {"forced_tools": False}),
+    # A local server that has no profile can be brought down by a pattern.
+    (("neutral",), None, r"(?!gpt-\d|claude|gemini)", {"may_make_grammars": True}),
     # Here reasoning is not sealed, and the limits are the operator's.
     (_SELF_HOSTED, None, r"", {"vendor": None, "caches_when_asked": False}),
     (_SELF_HOSTED, None, r"deepseek", {"max_output": None}),
