@@ -154,6 +154,19 @@ def test_odd_media_is_refused_from_a_user_and_noted_in_a_result(api, preset, par
     assert "was left out" in json.dumps(body_of(with_result(part), api, profile=preset))
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        tp.Image(PNG + bytes(5_000_000)),
+        tp.Image.from_url("https://a.test/logo", media_type="image/svg+xml"),
+        tp.File(b"<h1>Not Found</h1>", "application/pdf"),
+    ],
+    ids=["large", "svg by URL", "not a PDF"],
+)
+def test_a_result_that_would_fail_every_later_turn_becomes_a_note(part):
+    assert "was left out" in json.dumps(body_of(with_result(part), "messages", profile="anthropic"))
+
+
 @pytest.mark.parametrize(("preset", "is_error"), [("anthropic", True), ("deepseek", False)])
 def test_an_image_follows_a_result_that_cannot_hold_it(preset, is_error):
     body = body_of(with_result(tp.Image(PNG), is_error), "messages", profile=preset)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from turnpipe_wire.codec import Codec
 from turnpipe_wire.errors import RequestError
+from turnpipe_wire.servers.presets import MAX_IMAGE_BYTES
 from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.values.items import Content, Part
 from turnpipe_wire.values.media import File, Image, Media, decoded, is_text, sniff
@@ -66,6 +67,19 @@ def _text(file: File, data: bytes, in_result: bool) -> str:
     return data.decode(errors="replace") if text is None else text
 
 
+def _flaw(part: Image | File, codec: Codec, profile: Profile) -> str | None:
+    """What a server is likely to refuse. A user's own part is sent, and the server decides."""
+    kind, data = part.media_type or "", part.data
+    if isinstance(part, File):
+        is_fake = data and kind == "application/pdf" and b"%PDF-" not in data[:1024]
+        return f"takes no {kind} whose bytes are something else" if is_fake else None
+    if data is None:
+        is_odd = kind and kind.lower() not in (profile.image_types or _COMMON_IMAGES)
+        return f"takes no image of type {kind}" if is_odd else None
+    limit = MAX_IMAGE_BYTES.get((profile.name, codec.api))
+    return f"takes no image over {limit:,} bytes" if limit and len(data) > limit else None
+
+
 def _problem(
     part: Image | File, codec: Codec, profile: Profile, in_result: bool
 ) -> tuple[str, str] | None:
@@ -80,9 +94,11 @@ def _problem(
     takes_file_urls = modality == "file" and profile.file_parts == "document_url"
     if (modality, source) in codec.missing_media and not takes_file_urls:
         return f"takes no {modality} by {_SOURCES[source]}", "send its bytes"
+    kind = part.media_type or ""
+    if in_result and (flaw := _flaw(part, codec, profile)):
+        return flaw, ""
     if part.data is None:
         return None
-    kind = part.media_type or ""
     if modality == "file":
         if (in_result or codec.has_text_documents) and not re.fullmatch(codec.file_types, kind):
             return f"takes no file of type {kind}", "send it as a PDF or as text"

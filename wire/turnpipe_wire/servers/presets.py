@@ -200,6 +200,12 @@ PER_API: dict[tuple[str, str], dict[str, Any]] = {
     ("xai", "chat_completions"): _NO_FILES,
 }
 
+# The largest image that a preset takes on an API. Anthropic's limit is 5 MiB of base64.
+MAX_IMAGE_BYTES = {
+    (name, "messages"): 5 * 2**20 * 3 // 4
+    for name in ("anthropic", "azure", "bedrock", "bedrockruntime", "vertex")
+}
+
 _SELF_HOSTED = ("ollama", "llamacpp", "vllm", "sglang", "lmstudio")
 
 # What depends on the model too: some presets, an API or None for any, a pattern for the start of
