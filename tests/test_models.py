@@ -34,6 +34,8 @@ SEALED = {
         ("arn:aws:bedrock:us-east-1:1:inference-profile/eu.anthropic.claude-haiku-4-5", HAIKU),
         ("anthropic/claude-opus-5.5:free", OPUS),
         ("databricks-claude-opus-5-5", OPUS),
+        ("anthropic--claude-4.5-haiku", HAIKU),
+        ("openai-gpt-6.2-sol", "gpt-6.2-sol"),
         ("claude-opus-7", OPUS),
         ("claude-sonnet-4-5", HAIKU),
         ("openai.gpt-6.2-sol", "gpt-6.2-sol"),

@@ -90,7 +90,9 @@ _FAMILIES: list[tuple[str, tuple[int, int], dict[str, Any]]] = [
 # A name with no version, such as a preview's, is taken for this one.
 _UNNUMBERED = (4, 6)
 # Clouds and gateways put a route, a region and a vendor before a name, and a variant after it.
-_SPELLING = re.compile(r"(?:.*/)?(?:ft:|databricks-|(?:[a-z-]+\.)+(?=[a-z]))?([^@:]*)")
+_SPELLING = re.compile(
+    r"(?:.*/)?(?:(?:ft|databricks|openai|anthropic|azure)[:-]+|(?:[a-z-]+\.)+(?=[a-z]))?([^@:]*)"
+)
 _VERSION = re.compile(r"(?<![\d.])(\d\d?)(?:[.-](\d\d?)(?![\dbk]))?(?!\d)")
 
 
