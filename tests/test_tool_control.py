@@ -312,6 +312,35 @@ async def test_a_run_that_is_resumed_before_its_first_reply_drops_a_function_too
     assert llm.requests[1].tools == (WEATHER,)
 
 
+@pytest.mark.parametrize(
+    "later", [["Never mind.", tp.Message("assistant", "Fine."), "Hi"], [PARIS]]
+)
+async def test_a_call_that_can_no_longer_be_answered_is_not_run(later):
+    ran, history = [], tp.LLMRequest(["Hi", PARIS, *later])
+    run = tp.run_tools(FakeLLM(["Done."]), history, [(WEATHER, ran.append)], resume=True)
+    assert PARIS.id in str(await failure_of(run, tp.RequestError)) and not ran
+
+
+class UnprintableError(Exception):
+    def __str__(self):
+        return self.missing
+
+
+class Abort(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("kind", [UnprintableError, Abort])
+async def test_an_odd_exception_is_an_error_result_too(kind):
+    async def act():
+        raise kind
+
+    [result] = results_in(
+        (await tp.run_tools(FakeLLM([calling("act"), "Done."]), "Hi", [act])).history
+    )
+    assert result.is_error and kind.__name__ in result.content
+
+
 @dataclass
 class Forecast:
     sky: str

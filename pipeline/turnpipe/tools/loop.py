@@ -68,7 +68,7 @@ class ToolLoop:
         self._retired_ids = ids_behind(self._used_ids) - self._used_ids
         self._used_ids |= self._retired_ids
         self._defers_schema = self._is_last_turn = self._has_stuck_call = False
-        self._queue(request.open_calls if resume else ())
+        self._queue(_calls_to_resume(request) if resume else ())
 
     @property
     def history(self) -> LLMRequest:
@@ -192,6 +192,18 @@ def _check_options(
     for name in parallel:
         if name not in names:
             raise RequestError(f"parallel has {name!r}, which is not a tool's name: {names}")
+
+
+def _calls_to_resume(request: LLMRequest) -> Sequence[Call]:
+    """Return none if the request would be refused even with their results, so that none runs.
+
+    That is so when two share an id, or the model has had another turn since one was made.
+    """
+    calls = request.open_calls
+    if calls and len({call.id for call in calls}) == len(calls):
+        is_last_turn = request.close_calls().input[: len(request.input)] == request.input
+        return calls if is_last_turn else ()
+    return ()
 
 
 def _tools_to_offer(request: LLMRequest, offer: Offer, resume: bool) -> list[AnyTool]:

@@ -150,18 +150,21 @@ class CallRun:
 
     async def outcome(self, call: Call) -> CallOutcome:
         """Raises only a `Pause`, a cancellation of the run, or the user's Ctrl-C."""
+        cancellation = anyio.get_cancelled_exc_class()
         try:
             result = await self._run_from(0, call)
-        except (Exception, SystemExit, BaseExceptionGroup) as error:
-            if isinstance(error, Pause) and error is not self._nested_pause:
-                raise
-            result = self._failure(call, error)
         except asyncio.CancelledError:
             if self._tasks.cancelled:
                 raise
             result = ToolResult(call.id, "The tool was cancelled.", is_error=True)
         except KeyboardInterrupt as error:
             if threading.current_thread() is threading.main_thread():  # No other gets signals.
+                raise
+            result = self._failure(call, error)
+        except (GeneratorExit, cancellation):
+            raise
+        except BaseException as error:
+            if isinstance(error, Pause) and error is not self._nested_pause:
                 raise
             result = self._failure(call, error)
         return CallOutcome(result, self._still_running)
@@ -273,7 +276,10 @@ def _described_function(function: Any) -> tuple[AnyTool, Callable[..., Any], Sig
 def _error_text(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):  # Its own text only counts what is inside it.
         return "\n".join(map(_error_text, error.exceptions))
-    return f"{type(error).__name__}: {error}"
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:  # Its own `__str__` is broken.
+        return type(error).__name__
 
 
 def _span(call: Call) -> AbstractContextManager[None]:
