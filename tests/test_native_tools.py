@@ -22,6 +22,7 @@ APPROVAL = {"type": "mcp_approval_request", "id": "mcpr_1", "server_label": "doc
 APPROVAL |= {"name": "erase", "arguments": "{}"}
 DOCS = {"type": "mcp", "server_label": "docs", "server_url": "https://mcp.test"}
 EXIT = {"type": "exit", "exit_code": 0}
+PRINTED = '{"output": [{"stdout": "a"}], "job": 7}'
 ASK = tp.LLMRequest("Go.")
 
 
@@ -85,8 +86,13 @@ async def test_a_cut_call_is_not_released(streaming):
                 *given,
                 {"output": [{"stdout": "", "stderr": "e", "outcome": EXIT | {"exit_code": 1}}]},
             )
-            for given in (("e", True), ('{"stderr": "e", "exit_code": 1}', False))
+            for given in (
+                ("e", True),
+                ('{"stderr": "e", "exit_code": 1}', False),
+                ('{"args": "ls", "returncode": 1, "stdout": null, "stderr": "e"}', False),
+            )
         ),
+        (SHELL, PRINTED, False, {"output": [{"stdout": PRINTED, "stderr": "", "outcome": EXIT}]}),
         (PATCH, "Done.", False, {"status": "completed", "output": "Done."}),
         (PATCH, "No file.", True, {"status": "failed"}),
         (SEARCH, '[{"type": "apply_patch"}]', False, {"tools": [{"type": "apply_patch"}]}),

@@ -94,8 +94,13 @@ def _text_output(call: Raw, result: ToolResult, text: str, given: Any) -> JsonOb
 def _shell(call: Raw, result: ToolResult, text: str, given: Any) -> JsonObject | None:
     if has_media(result.content):
         return None
-    runs = member(given, "output") or given
-    runs = runs if isinstance(runs, list) else [runs]
+    is_item = isinstance(given, dict) and given.keys() <= {
+        *_ENVELOPE,
+        "output",
+        "max_output_length",
+    }
+    runs = given.get("output") if is_item else given
+    runs = [*map(_as_run, runs if isinstance(runs, list) else [runs])]
     if not (runs and all(map(_is_run, runs))):
         runs = [{"stderr": text, "exit_code": 1} if result.is_error else {"stdout": text}]
     output = [
@@ -108,6 +113,17 @@ def _shell(call: Raw, result: ToolResult, text: str, given: Any) -> JsonObject |
     ]
     limit = member(call.get("action"), "max_output_length")
     return {"output": output, **({"max_output_length": limit} if limit else {})}
+
+
+def _as_run(value: Any) -> Any:
+    """Respell what `subprocess` gives, or else a command that failed would seem to exit with 0."""
+    if not isinstance(value, dict):
+        return value
+    run = {k: v for k, v in value.items() if v is not None or k not in ("stdout", "stderr")}
+    if "returncode" in run and "exit_code" not in run:
+        run["exit_code"] = run.pop("returncode")
+        run.pop("args", None)
+    return run
 
 
 def _is_run(value: Any) -> bool:
