@@ -185,3 +185,22 @@ def test_claude_is_asked_to_cache_through_a_gateway():
     assert marks(THINK.replace(cache=False), CHAT, OPUS, profile="openrouter") == []
     assert marks(THINK.replace(cache="1h"), CHAT, "openai/gpt-5", profile="openrouter") == []
     assert (marks(THINK, CHAT), marks(THINK.replace(cache="1h"), CHAT)) == ([], ["1h"])
+
+
+def gemini_replying(finish_reason, **options):
+    choice = {"message": {"content": "Yes."}, "finish_reason": finish_reason}
+    usage = {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 17}
+    return answering(CHAT, json.dumps({"choices": [choice], "usage": usage}).encode(), **options)
+
+
+async def test_geminis_thinking_is_counted_on_vertex():
+    usage = (await gemini_replying("stop", profile="vertex").invoke("Hi")).usage
+    assert (usage.output_tokens, usage.reasoning_tokens) == (12, 10)
+
+
+async def test_geminis_bare_finish_reasons_are_not_a_normal_stop():
+    for reason in "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "LANGUAGE":
+        assert (await gemini_replying(reason).invoke("Hi")).finish == "refusal"
+    for reason in "MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE":
+        with pytest.raises(tp.InvalidOutputError):
+            await gemini_replying(reason).invoke("Hi")

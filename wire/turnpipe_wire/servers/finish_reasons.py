@@ -8,11 +8,13 @@ _REASONS: dict[Meaning, str] = {
     "stop": "stop end_turn stop_sequence tool_calls tool_use",
     "length": "length model_length max_tokens max_output_tokens model_context_window_exceeded",
     "refusal": """content_filter content_filtered guardrail_intervened refusal sensitive safety
-        recitation prohibited_content blocklist spii image_safety""",
+        recitation prohibited_content blocklist spii image_safety image_prohibited_content
+        image_recitation language""",
     "pause": "pause_turn",
     "failure": "error abort network_error insufficient_system_resource",
     "invalid_output": """function_call_filter malformed_function_call unexpected_tool_call
-        too_many_tool_calls repetition schema_enforcement_failed""",
+        too_many_tool_calls repetition schema_enforcement_failed malformed_response
+        missing_thought_signature""",
 }
 _MEANINGS = {reason: meaning for meaning, names in _REASONS.items() for reason in names.split()}
 

@@ -156,7 +156,7 @@ PER_API: dict[tuple[str, str], dict[str, Any]] = {
     # Only OpenAI itself is known to take a custom tool on this API.
     **{
         (name, "chat_completions"): _FUNCTIONS_ONLY
-        for name in ("neutral", "openrouter", "bedrock", "bedrockruntime", "vertex")
+        for name in ("neutral", "openrouter", "bedrock", "bedrockruntime")
     },
     ("openai", "responses"): {"min_output_tokens": 16},
     ("azure", "responses"): {"min_output_tokens": 16},
@@ -179,6 +179,7 @@ PER_API: dict[tuple[str, str], dict[str, Any]] = {
         "headers_in_body": ("anthropic-version",),
         "omit_fields": ("model",),
     },
+    ("vertex", "chat_completions"): _FUNCTIONS_ONLY | {"thinking_only_in_total": True},
     ("ollama", "responses"): {"refused_options": ("logprobs",)},
     ("ollama", "messages"): _SYSTEM_FIRST | {"structured_output": "none"},
     ("llamacpp", "responses"): {
