@@ -11,6 +11,7 @@ from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.response import Finish, LLMResponse
 
 from ..llm import LLM
+from .model_hint import with_model_hint
 from .options import llm_options
 from .printer import Printer
 from .prompt import request_from
@@ -28,9 +29,7 @@ def main(arguments: Namespace) -> int:
     try:
         response = asyncio.run(_ask(llm, request, Printer(arguments.json)))
     except ProviderError as error:
-        if "model" not in options and llm.info.model in str(error):
-            error.args = (f"{error} (Name a model with --model.)",)
-        raise
+        raise with_model_hint(error, llm, options) from None
     if response.finish == Finish.REFUSAL:
         raise InvalidOutputError(f"the model refused: {response.refusal or 'no reason given'}")
     if request.schema is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from turnpipe_wire.apis import APIS
-from turnpipe_wire.errors import InvalidOutputError, TruncatedStreamError
+from turnpipe_wire.errors import InvalidOutputError, ProviderError, TruncatedStreamError
 from turnpipe_wire.values.events import TextDelta
 from turnpipe_wire.values.items import ToolCall, ToolResult
 from turnpipe_wire.values.request import LLMRequest
@@ -19,6 +19,7 @@ from ..llm import LLM
 from ..testing import Reply, ScriptedServer
 from ..tools.loop import RunDone
 from ..tools.run import RunEvent, run_tools
+from .model_hint import with_model_hint
 from .options import llm_options
 from .terminal import say
 
@@ -37,7 +38,11 @@ def main(arguments: Namespace) -> int:
     if temporal is not None:
         asyncio.run(_durable(LLM(**options), arguments.config))
     elif options.keys() - {"api"}:
-        asyncio.run(_converse(LLM(**options)))
+        llm = LLM(**options)
+        try:
+            asyncio.run(_converse(llm))
+        except ProviderError as error:
+            raise with_model_hint(error, llm, options) from None
     else:
         asyncio.run(_scripted([arguments.api] if arguments.api else list(APIS)))
     return 0

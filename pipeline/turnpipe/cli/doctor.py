@@ -26,6 +26,7 @@ from turnpipe_wire.values.tools import Tool
 from ..config.file import TABLES
 from ..llm import LLM
 from .demo import PROMPT, get_weather
+from .model_hint import with_model_hint
 from .options import llm_options
 from .terminal import note, say
 
@@ -54,7 +55,8 @@ def main(arguments: Namespace) -> int:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
     best = max(llms, key=lambda llm: list(findings[llm.info.api].values()).count("yes"))
     if findings[best.info.api]["served"] != "yes":
-        raise ProviderError("no API answered: the reasons are above")
+        error = ProviderError(f"no API answered for {best.info.model}: the reasons are above")
+        raise with_model_hint(error, best, options)
     say()
     _print_config(asyncio.run(_discovered(best)), options)
     return 0
