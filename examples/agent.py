@@ -4,7 +4,8 @@
 
 Type a task. What you type while it works steers it, and Ctrl-C stops it. `/model NAME` and
 `/provider CONFIG.toml` switch in mid-conversation. Ctrl-D leaves, and the next start goes on from
-the same place, even from a question that you have not answered.
+the same place, even from a question that you have not answered, and with the CONFIG.toml that you
+name if that is a different one.
 """
 
 import argparse
@@ -114,6 +115,7 @@ class Session(msgspec.Struct):
     """Everything that survives a restart."""
 
     config: str
+    command_line_config: str  # `/provider` changes `config`, and leaves this.
     model: str | None = None
     history: tp.LLMRequest = tp.LLMRequest([], instructions=INSTRUCTIONS)
     prompt_tokens: int = 0
@@ -283,9 +285,12 @@ def describe(item: tp.Item) -> str:
 
 
 async def main(options: argparse.Namespace) -> None:
-    session = Session(options.config)
+    session = Session(options.config, options.config)
     if options.session.exists():
         session = msgspec.json.decode(options.session.read_bytes(), type=Session)
+        if options.config != session.command_line_config:
+            session.config = session.command_line_config = options.config
+            session.model = None
         show(f"[going on from {options.session}, with {session.config}]")
     async with AsyncExitStack() as stack:
         functions: list[tp.ToolFunction] = [read_file, write_file, edit_file, shell]
