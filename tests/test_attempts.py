@@ -1,5 +1,6 @@
 """No usage that a server reported is lost, however its attempt ended."""
 
+import asyncio
 import itertools
 import random
 import socket
@@ -199,3 +200,21 @@ async def test_the_attempts_add_up_to_the_bill_of_a_flaky_server():
     assert sorted(a.usage.input_tokens for a in attempts if a.usage.reported) == billed
     for response, own in answers:
         assert [response.usage, *response.discarded] == [own[-1].usage, *own[:-1]]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_asyncios_own_cancellation_does_not_stop_a_listener(anyio_backend):
+    started, may_finish, booked = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def bill(attempt):
+        started.set()
+        await may_finish.wait()
+        booked.set()
+
+    call = asyncio.create_task(FakeLLM(["Hi"], on_attempt=bill).invoke("Hi"))
+    await started.wait()
+    call.cancel()
+    await asyncio.wait([call])
+    may_finish.set()
+    await asyncio.wait_for(booked.wait(), 5)
+    assert call.cancelled()

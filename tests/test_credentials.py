@@ -378,3 +378,93 @@ def test_a_tenant_with_no_key_does_not_get_the_operators(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-operators-key")
     with pytest.raises(tp.ConfigError, match="api_key is None"):
         tp.LLM().with_options(api_key=None)
+
+
+def signing(value):
+    return lambda request: {"authorization": value}
+
+
+@pytest.mark.parametrize(
+    ("own", "tenants", "sent"),
+    [
+        ({"auth": signing("operator")}, {"api_key": "tenant"}, {"x-api-key": "tenant"}),
+        ({"api_key": "operator"}, {"auth": signing("tenant")}, {"authorization": "tenant"}),
+        ({"headers": {"Api-Key": "operator"}}, {"api_key": "tenant"}, {"x-api-key": "tenant"}),
+        ({"api_key": "operator"}, {"headers": {"Authorization": "t"}}, {"authorization": "t"}),
+        ({"auth": signing("operator")}, {"api_key_env": False}, {}),
+        (
+            {"api_key": "operator", "auth": signing("for a gateway")},
+            {"api_key": "tenant"},
+            {"x-api-key": "tenant", "authorization": "for a gateway"},
+        ),
+    ],
+)
+async def test_a_views_credentials_replace_its_parents(own, tenants, sent):
+    with ScriptedServer(["Hi"]) as server:
+        async with tp.LLM(api="messages", base_url=server.base_url, **own) as llm:
+            await llm.with_options(**tenants).invoke("Hi")
+    headers = server.requests[0].headers
+    assert {n: v for n, v in headers.items() if "key" in n or "auth" in n} == sent
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"auth": signing(f"DPoP {KEY}")},
+        {"auth": lambda request: {"cookie": f"theme=dark; session={KEY}"}},
+        {"base_url": f"https://llm.test/v1?key={KEY}"},
+    ],
+)
+async def test_a_token_inside_a_header_or_the_query_is_a_secret(options):
+    transport = httpx.MockTransport(lambda _: httpx.Response(400, text=f"bad {KEY}"))
+    llm = tp.LLM(**{"base_url": "https://llm.test/v1", "transport": transport} | options)
+    assert str(await failure_of(llm.invoke("Hi"))).endswith("bad [redacted]")
+
+
+async def test_a_failed_refresh_does_not_show_the_old_token():
+    tokens = iter([KEY])
+
+    async def refresh():
+        if token := next(tokens, None):
+            return token
+        raise RuntimeError(f"{KEY} has expired")
+
+    with ScriptedServer(["Hi"]) as server:
+        async with tp.LLM(base_url=server.base_url, api_key=refresh) as llm:
+            await llm.invoke("Hi")
+            assert str(await failure_of(llm.invoke("Hi"))).endswith("[redacted] has expired")
+
+
+async def test_validate_does_not_pass_on_an_echoed_key():
+    with ScriptedServer([f"It is {KEY}"]) as server:
+        async with tp.LLM(
+            base_url=server.base_url, api_key=KEY, stages=[tp.Validate(tp.Usage, 1)]
+        ) as llm:
+            error = await failure_of(llm.invoke("Hi"))
+    assert error.raw == error.partial.text == "It is [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("value", "served"),
+    [("anthropic", "anthropic/claude"), ("claude-2026-09-29", "claude-2026-09-29")],
+)
+async def test_a_routing_header_does_not_hide_the_models_name(value, served):
+    body = {"model": served, "output": []}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=body))
+    options = {"base_url": "https://llm.test/v1", "transport": transport}
+    llm = tp.LLM("anthropic/claude", headers={"x-route": value}, **options)
+    assert (await llm.invoke("Hi")).model == served
+
+
+async def test_a_hold_does_not_pass_to_a_new_tenants_signer():
+    def answer(request):
+        if request.headers["authorization"] == "0":
+            return httpx.Response(429, headers={"retry-after": "600"})
+        return httpx.Response(200, json={"output": []})
+
+    options = {"base_url": "https://llm.test/v1", "transport": httpx.MockTransport(answer)}
+    llm = tp.LLM(stages=[tp.Limit(10)], **options)
+    assert (await failure_of(llm.with_options(auth=signing("0")).invoke("Hi"))).status == 429
+    gc.collect()  # Python may now give the first signer's id to another.
+    views = [llm.with_options(auth=signing(str(n))) for n in range(1, 200)]
+    assert [(await view.invoke("Hi")).finish for view in views] == ["stop"] * 199

@@ -305,3 +305,32 @@ async def test_a_background_response_that_is_not_finished_is_no_answer(status):
     with pytest.raises(tp.ProviderError, match="resp_1") as caught:
         await answering("responses", body).invoke("Hi")
     assert caught.value.code == status
+
+
+@pytest.mark.parametrize("line", ["\n    ", "\r\n  ", "\n  word"])
+async def test_blank_lines_and_indents_raise_no_false_alarm(line):
+    # A tokenizer can make one token of each run of white space, and one of each word.
+    llm = FakeLLM(["Hi"], context_window_tokens=6010 if "word" in line else 1000)
+    assert (await llm.invoke("start" + line * 3000)).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("choice", "output", "words"),
+    [
+        ("required", [{"type": "compaction", "encrypted_content": "x"}], "called no tool"),
+        ("required", [{"type": "mcp_list_tools", "id": "m", "tools": []}], "called no tool"),
+        (
+            "read",
+            [
+                {"type": "web_search_call", "id": "w", "status": "completed"},
+                {"type": "function_call", "call_id": "c", "name": "delete", "arguments": "{}"},
+            ],
+            "called 'delete'",
+        ),
+    ],
+)
+async def test_a_servers_own_work_does_not_excuse_a_wrong_call(choice, output, words):
+    tools = [tp.Tool(name, "", {"type": "object"}) for name in ("read", "delete")]
+    llm = answering("responses", json.dumps({"output": output}).encode())
+    with pytest.raises(tp.InvalidOutputError, match=words):
+        await llm.invoke(tp.LLMRequest("Hi", tools=tools, tool_choice=choice))

@@ -22,7 +22,7 @@ from turnpipe_wire.values.response import LLMResponse
 
 from .artifacts import store_for
 from .config.catalog import ModelCatalog
-from .config.credentials import credentials_for
+from .config.credentials import credentials_for, drop_replaced_credentials
 from .config.options import ALL_KEYS, VIEW_KEYS, CheckedOptions, Options, ViewOptions, checked
 from .config.server import checked_codec, http_client_for, target_for
 from .stream import EventStream, response_of
@@ -72,19 +72,21 @@ class LLM:
         """Return a view of this LLM with some options changed, such as a tenant's `api_key`.
 
         A view is cheap, and shares this LLM's connections, so it cannot change `base_url`,
-        `transport`, `tls` or `insecure_http`. Closing it does nothing.
+        `transport`, `tls` or `insecure_http`. Closing it does nothing. Credentials that it is
+        given take the place of this LLM's.
         """
         changes: Mapping[str, Any] = options if model is None else {**options, "model": model}
         table = self._codec.vendor.name
         for key in changes.keys() & ALL_KEYS - VIEW_KEYS:
             raise ConfigError(f"{table}.{key} decides the connection, so it needs a new LLM")
-        if changes.get("api_key", "") is None:  # A tenant with no key must not get the operator's.
-            raise ConfigError(f"{table}.api_key is None: to send no key, pass api_key_env=False")
+        for key in "api_key", "api_key_env":
+            if changes.get(key, "") is None:  # A tenant with no key must not get the operator's.
+                raise ConfigError(f"{table}.{key} is None: to send no key, pass api_key_env=False")
         view = object.__new__(type(self))
         view.__dict__.update(self.__dict__, _is_view=True, _options=CheckedOptions(self._options))
-        if "api_key_env" in changes:
-            view._options.pop("api_key", None)
-        view._options.update(checked(changes, VIEW_KEYS, table))
+        changes = checked(changes, VIEW_KEYS, table)
+        drop_replaced_credentials(view._options, changes)
+        view._options.update(changes)
         if "api" in changes:
             view._codec = checked_codec(changes["api"])
         view._build(frozenset(changes))

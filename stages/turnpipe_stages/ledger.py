@@ -1,8 +1,10 @@
 """The record of every request that a call sends, so that no part of its bill is lost."""
 
+import asyncio
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import TypeAlias
 
@@ -26,6 +28,8 @@ from turnpipe_wire.values.response import Attempt, LLMResponse, Outcome, Usage
 log = logging.getLogger("turnpipe")
 
 OnAttempt: TypeAlias = Callable[[Attempt], object]
+
+_REPORTING: set[asyncio.Task[None]] = set()  # An event loop holds its tasks only weakly.
 
 
 class Exchange(Struct, eq=False):
@@ -70,8 +74,11 @@ class Exchange(Struct, eq=False):
         if text.isascii() and not secrets.has_key_in(text):
             return model, reply_id, request_id
         labels = replace_surrogates((model, reply_id, request_id))
-        model, reply_id, request_id = map_strings(labels, secrets.redact_keys)
-        return model, reply_id, request_id
+        hidden, reply_id, request_id = map_strings(labels, secrets.redact_keys)
+        # A header that routes by all or a part of the model's name does not make that a secret.
+        is_safe = not secrets.has_key_in(model.replace(self.requested_model, " "))
+        is_safe = is_safe or self.client.credentials.routes_by(model)
+        return labels[0] if is_safe else hidden, reply_id, request_id
 
     def failed(self, error: ProviderError) -> ProviderError:
         """Add what had arrived to *error*, and take the secrets out of it."""
@@ -96,16 +103,40 @@ class Exchange(Struct, eq=False):
             self.tally.billing,
         )
 
-    async def report_to(self, listeners: tuple[OnAttempt, ...]) -> None:
-        """Call each `on_attempt` function. Neither its error nor a cancellation stops that."""
-        attempt = self.as_attempt()
+    def report_to(self, listeners: tuple[OnAttempt, ...]) -> list[Awaitable[object]]:
+        """Call each `on_attempt` function, and return what the async ones gave."""
+        attempt, pending = self.as_attempt(), []
         for listener in listeners:
-            try:
-                if inspect.isawaitable(pending := listener(attempt)):
-                    with anyio.CancelScope(shield=True):
-                        await pending
-            except Exception:
-                log.exception("on_attempt failed")
+            with _failure_logged():
+                if inspect.isawaitable(result := listener(attempt)):
+                    pending.append(result)
+        return pending
+
+
+async def finish_reports(pending: list[Awaitable[object]]) -> None:
+    """Wait for async listeners. Cancelling the call does not stop them, as a bill would be lost."""
+
+    async def finish() -> None:
+        for report in pending:
+            with _failure_logged():
+                await report
+
+    with anyio.CancelScope(shield=True):
+        if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
+            await finish()
+            return
+        # No scope shields from asyncio's own cancellation, but a task of their own does.
+        _REPORTING.add(task := asyncio.create_task(finish()))
+        task.add_done_callback(_REPORTING.discard)
+        await asyncio.wait([task])
+
+
+@contextmanager
+def _failure_logged() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("on_attempt failed")
 
 
 class Ledger(Struct, eq=False):

@@ -10,6 +10,7 @@ from urllib.parse import quote
 REDACTED = "[redacted]"
 _KEY_LENGTH = 8
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")  # No escaping changes such a value.
+_TOKEN = re.compile(r"[^\s=;,&?\"]{20,}")
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token|key|api-?key) +")
 
 
@@ -18,12 +19,17 @@ def unprefixed(value: str) -> str:
     return _SCHEME.sub("", value) if " " in value else value
 
 
+def tokens_in(text: str) -> list[str]:
+    """Return the words of a header's value or a URL's query that are as long as a token."""
+    return _TOKEN.findall(text)
+
+
 class Secrets:
     """The secret values of one attempt. It finds them as they are, JSON-escaped or URL-quoted."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        # A server may echo "Bearer abc" as just "abc".
-        self._values = {part for value in values if value for part in (value, unprefixed(value))}
+        # A server may echo "Bearer abc" or "session=abc" as just "abc".
+        self._values = {part for value in values if value for part in _parts(value)}
         self._keys = [value for value in self._values if len(value) >= _KEY_LENGTH]
 
     def __bool__(self) -> bool:
@@ -56,6 +62,12 @@ class Secrets:
     @cached_property
     def _key_forms(self) -> list[str]:
         return _forms(self._keys)
+
+
+def _parts(value: str) -> list[str]:
+    return (
+        [value, unprefixed(value), *tokens_in(value)] if " " in value or "=" in value else [value]
+    )
 
 
 def _forms(values: Iterable[str]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from turnpipe_wire.errors import ConfigError
 from turnpipe_wire.http.auth import Credentials, checked_headers, checked_key
 from turnpipe_wire.http.endpoint import Endpoint
-from turnpipe_wire.servers.header_names import PUBLIC
+from turnpipe_wire.servers.header_names import KEY_HEADERS, PUBLIC
 from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.servers.vendors import Vendor
 
@@ -38,7 +38,30 @@ def credentials_for(
             missing_key = ""
         # A header that the user wrote out comes before a key that the environment happens to hold.
         key_headers = [name for name in key_headers if name not in headers]
-    return Credentials(key, auth, headers, key_headers, profile.jwt_as_bearer, missing_key)
+    return Credentials(
+        key, auth, headers, key_headers, profile.jwt_as_bearer, missing_key, endpoint.query
+    )
+
+
+def drop_replaced_credentials(inherited: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Take out of a view's *inherited* options whatever would go out beside its own credentials.
+
+    An LLM that has `auth` or a key header beside its key uses those for something else, such as a
+    gateway on the way, so they stay.
+    """
+    has_key = "api_key" in changes or "api_key_env" in changes
+    has_auth = changes.get("auth") is not None
+    has_header = not KEY_HEADERS.isdisjoint(map(str.lower, changes.get("headers") or ()))
+    if not (has_key or has_auth or has_header):
+        return
+    had_key = inherited.get("api_key") or inherited.get("api_key_env")
+    uses_both = had_key and inherited.get("auth")
+    if has_key or has_header or not uses_both:
+        inherited.update(api_key=None, api_key_env=False)
+    if not uses_both:
+        inherited["auth"] = None
+    if not had_key and (headers := inherited.get("headers")):
+        inherited["headers"] = {n: v for n, v in headers.items() if n.lower() not in KEY_HEADERS}
 
 
 def _secret_headers(

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from turnpipe_stages.chain import Send
 from turnpipe_wire.errors import ConfigError, InvalidOutputError
+from turnpipe_wire.http.errors import redact_output
 from turnpipe_wire.values.events import Done, Event, Restart
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.response import Finish
@@ -45,6 +46,8 @@ class Validate:
                 # Asking again mends neither a refusal nor a token limit.
                 if error.code != "mismatch" or attempt == self._attempts:
                     error.partial = response
+                    for exchange in send.ledger.exchanges:
+                        redact_output(error, exchange.secrets)
                     raise
                 problem = str(error)
             request = request.then(response, f"That is not valid: {problem}. Send corrected JSON.")

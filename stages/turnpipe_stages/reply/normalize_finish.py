@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from turnpipe_stages.chain import Send
-from turnpipe_stages.ledger import Exchange
+from turnpipe_stages.ledger import Exchange, finish_reports
 from turnpipe_wire.decode.signals import BrokenCall, ReplyEnd
 from turnpipe_wire.encode.prepare import needs_schema_with_tools
 from turnpipe_wire.errors import InvalidOutputError, ProviderError, TurnpipeError
@@ -54,12 +54,15 @@ async def normalize_finish(request: LLMRequest, send: Send) -> AsyncIterator[Eve
         raise
     finally:
         event = end = None  # A debugger that prints locals must not find an echoed key here.
+        reports = []
         for exchange in exchanges:
             # There are several only if a wire stage has rejected a reply and sent again.
             exchange.outcome = outcome if exchange is exchanges[-1] else "error"
             exchange.ended = monotonic()
             if send.on_attempt:
-                await exchange.report_to(send.on_attempt)
+                reports += exchange.report_to(send.on_attempt)
+        if reports:
+            await finish_reports(reports)
     if failure:
         raise failure
     if response.finish is Finish.TOOL_CALLS:

@@ -1,5 +1,6 @@
 """Catches a reply that disobeys its request, as servers ignore some options without an error."""
 
+import re
 from itertools import takewhile
 
 from turnpipe_stages.ledger import Exchange
@@ -9,6 +10,10 @@ from turnpipe_wire.servers.recognition import is_hinted_by
 from turnpipe_wire.values.items import HostedToolCall, Message, OpaqueItem, ToolResult
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
 from turnpipe_wire.values.response import Finish, LLMResponse
+from turnpipe_wire.values.tools import CustomTool, Tool
+
+# A server does these by itself, whatever the model chooses.
+_HOUSEKEEPING = re.compile("compaction|list_tools")
 
 
 def check_tool_options(request: LLMRequest, response: LLMResponse) -> None:
@@ -19,10 +24,15 @@ def check_tool_options(request: LLMRequest, response: LLMResponse) -> None:
         problem, code = f"made {len(names)} calls", "parallel_tool_calls"
     elif choice == "none" and names:
         problem = f"called {names[0]!r}"
-    elif choice not in ("auto", "none") and not _has_hosted_work(request, response):
-        if choice not in TOOL_MODES and (others := [name for name in names if name != choice]):
+    elif choice not in ("auto", "none"):
+        # A forced hosted tool may be followed by a call of any other.
+        is_run_here = any(t.name == choice and type(t) in (Tool, CustomTool) for t in request.tools)
+        others = [] if choice in TOOL_MODES else [name for name in names if name != choice]
+        if others and (is_run_here or not _has_hosted_work(request, response)):
             problem = f"called {others[0]!r}"
-        elif not names and response.finish is Finish.STOP:
+        elif (
+            not names and response.finish is Finish.STOP and not _has_hosted_work(request, response)
+        ):
             problem = "called no tool"
     if problem:
         asked = f"{code}={getattr(request, code)!r}"
@@ -67,4 +77,6 @@ def _has_hosted_work(request: LLMRequest, response: LLMResponse) -> bool:
         return item.role == "assistant" if type(item) is Message else type(item) is not ToolResult
 
     turn = [*response.output, *takewhile(is_the_models, reversed(request.input))]
-    return any(isinstance(item, HostedToolCall | OpaqueItem) for item in turn)
+    kinds = [item.kind for item in turn if type(item) is OpaqueItem]
+    kinds += [item.name for item in turn if type(item) is HostedToolCall]
+    return any(not _HOUSEKEEPING.search(kind) for kind in kinds)

@@ -43,7 +43,9 @@ class Limit:
         self._concurrent = concurrent or 2**62
         self._starts: deque[float] = deque(maxlen=requests_per_minute or 0)
         self._max_wait = max_wait
-        self._held_until: dict[int, float] = {}  # Its keys are the accounts that got a 429.
+        # For each account that got a 429, this has the end of its hold and its credentials. An
+        # account's number can come from an object's id, which is its own only while it lives.
+        self._holds: dict[int, tuple[float, object]] = {}
         self._loop: object = None
         self._process = os.getpid()
         self._slots: anyio.Semaphore
@@ -83,7 +85,7 @@ class Limit:
             if needs_slot:
                 await self._slots.acquire()
             try:
-                if self._held_until and account is None:
+                if self._holds and account is None:
                     client = send.chain.client
                     account = await client.credentials.account(time.monotonic() + client.timeout)
                 if await self._take_turn(account):
@@ -103,7 +105,7 @@ class Limit:
         async with self._gate:
             if self._starts and len(self._starts) == self._starts.maxlen:
                 await anyio.sleep(max(0, self._starts[0] + _MINUTE - self._now()))
-            if (self._held_until and account is None) or self._hold_left(account):
+            if (self._holds and account is None) or self._hold_left(account):
                 return False
             self._starts.append(self._now())
         return True
@@ -111,15 +113,15 @@ class Limit:
     def _hold(self, error: ProviderError, seconds: float, send: Send) -> None:
         exchanges = send.ledger.exchanges
         if failed := [e for e in exchanges if e.error is error] or exchanges:
-            account = failed[-1].account
-            until = max(self._held_until.pop(account, 0), self._now() + seconds)
-            self._held_until[account] = until
+            account, credentials = failed[-1].account, failed[-1].client.credentials
+            until, _ = self._holds.pop(account, (0, None))
+            self._holds[account] = max(until, self._now() + seconds), credentials
 
     def _hold_left(self, account: int | None) -> float:
-        now, holds = self._now(), self._held_until
-        while holds and holds[oldest := next(iter(holds))] <= now:
+        now, holds = self._now(), self._holds
+        while holds and holds[oldest := next(iter(holds))][0] <= now:
             del holds[oldest]
-        left = holds[account] - now if account in holds else 0
+        left = holds[account][0] - now if account in holds else 0
         if left > self._max_wait:
             message = f"not sent: the server asked this key's callers to wait another {left:.0f} s"
             raise RetryableProviderError(message, status=429, code=_HELD_BACK, retry_after=left)

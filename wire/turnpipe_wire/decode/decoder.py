@@ -13,7 +13,7 @@ Each event is parsed by the first of three parsers that takes it:
 1. `delta_parser` takes only a plain delta, which is most of a stream. Its type has no open-ended
    field, so what it takes needs no check of depth or size.
 2. `event_parser` takes any valid event, once its values have been counted.
-3. The lenient parser takes what is not quite JSON. It is slow, so its values count eightfold.
+3. The lenient parser takes what is not quite JSON. It is slow, so it counts for more.
 """
 
 import json
@@ -43,6 +43,7 @@ OPEN: frozenset[State] = frozenset({"reading", "awaiting_usage"})
 
 _ERROR_LINES = (b"event: error", b"event:error")
 _LENIENT_WEIGHT = 8
+_LENIENT_BYTES_IN_A_VALUE = 3
 _EVENT_WEIGHT = 8  # Any event costs about as much time as this many values.
 _ENVELOPE_VALUES = 24  # About this many values of an event only say what it is, and are not kept.
 _BYTES_IN_A_VALUE = 48  # A long string that is kept counts as one value for each this many bytes.
@@ -221,6 +222,7 @@ class Decoder(ABC, Generic[EventT]):
         return self.on_event(self._convert(payload, self.event_parser.type), data)
 
     def _parse_leniently(self, data: bytes) -> Any:
+        self._values += len(data) // _LENIENT_BYTES_IN_A_VALUE
         self._count(data, _LENIENT_WEIGHT)
         try:
             parsed = parse_leniently(data)

@@ -23,9 +23,10 @@ class RawEvent(Struct, frozen=True, gc=False):
 class CallFragment(Struct, gc=False):
     """A piece of a tool call, as wire stages see it. `text` is the next piece of its arguments.
 
-    `label` is the server's number for the call. `id` and `name` usually come only in a call's
-    first fragment, and `opens` says that a new call certainly starts here. With `restates`, the
-    server has corrected the call, and any `text` replaces all that came before.
+    `label` is the server's number for the call, which some streams leave out or use again. `id` and
+    `name` usually come only in a call's first fragment, and `opens` says that a new call certainly
+    starts here. With `restates`, the server has corrected the call, and any `text` replaces all
+    that came before.
     """
 
     label: int | None

@@ -4,14 +4,14 @@ import inspect
 import math
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from time import monotonic
 from typing import Any, NoReturn, TypeAlias
 
 import anyio
 
 from turnpipe_wire.errors import ConfigError, ProviderError, RetryableProviderError
-from turnpipe_wire.secrets import REDACTED, Secrets, unprefixed
+from turnpipe_wire.secrets import REDACTED, Secrets, tokens_in, unprefixed
 from turnpipe_wire.servers.header_names import PUBLIC
 
 from .messages import HttpRequest
@@ -47,7 +47,8 @@ def checked_key(key: object, option: str) -> str:
 class Credentials:
     """The key, the `auth` function and the secret headers of a client.
 
-    The key goes in each of *key_headers*. *missing_key* tells a user why there is none.
+    The key goes in each of *key_headers*. *missing_key* tells a user why there is none. The
+    *query* of the base URL can hold a key too.
     """
 
     def __init__(
@@ -58,10 +59,12 @@ class Credentials:
         key_headers: Sequence[str],
         jwt_as_bearer: bool,
         missing_key: str,
+        query: str,
     ) -> None:
         self._key, self._auth, self._headers = key, auth, headers
         self._key_headers, self._jwt_as_bearer = key_headers, jwt_as_bearer
         self.missing_key = missing_key
+        self._in_query = tokens_in(query) if query else []
         self.are_static = auth is None and not callable(key)
         self._static = self._with_key(key if isinstance(key, str) else None)
         self._recent: deque[str] | None = None if self.are_static else deque(maxlen=8)
@@ -79,10 +82,10 @@ class Credentials:
         if self.are_static and not (self._headers and model in self._headers.values()):
             return signed, secrets, account
         # A header that routes by the model's name must not make a secret of that name.
-        values = [key or "", *(value for value in self._headers.values() if value != model)]
+        values = [key or "", *self._in_query, *(v for v in self._headers.values() if v != model)]
         supplied = [key] if key and callable(self._key) else []
         if self._auth:
-            added = await self._auth_headers(self._auth, signed, deadline, Secrets(values))
+            added = await self._auth_headers(self._auth, signed, deadline, values)
             signed.headers.update(added)
             supplied += [v for name, v in added.items() if name not in PUBLIC and v != model]
         if self._recent is not None:
@@ -108,6 +111,10 @@ class Credentials:
         key = [self._key] if isinstance(self._key, str) else []
         return {unprefixed(value) for value in (*key, *named, *(self._recent or ()))}
 
+    def routes_by(self, model: str) -> bool:
+        """Whether *model* is the value of a header that is no credential."""
+        return any(v == model and not _CREDENTIAL_NAME.search(n) for n, v in self._headers.items())
+
     def _with_key(self, key: str | None) -> tuple[dict[str, str], Secrets, int]:
         headers = self._headers.copy()
         if key:
@@ -117,17 +124,22 @@ class Credentials:
         named = [v for name, v in self._headers.items() if _CREDENTIAL_NAME.search(name)]
         # A bound method is made anew each time that it is named, but the object behind it is not.
         signer = id(getattr(self._auth, "__self__", self._auth))
-        return headers, Secrets([key or "", *self._headers.values()]), hash((key, signer, *named))
+        secrets = Secrets([key or "", *self._in_query, *self._headers.values()])
+        return headers, secrets, hash((key, signer, *named))
+
+    def _given(self, secrets: Iterable[str]) -> list[str]:
+        """Add what the functions gave of late, which an error of theirs may quote."""
+        return [*secrets, *(self._recent or ())]
 
     async def _current_key(self, deadline: float) -> str:
-        key = await _ask("api_key", self._key, (), deadline, self._static[1])
+        key = await _ask("api_key", self._key, (), deadline, self._given(self._headers.values()))
         return checked_key(key, "what the api_key function returned")
 
     async def _auth_headers(
-        self, auth: Auth, request: HttpRequest, deadline: float, secrets: Secrets
+        self, auth: Auth, request: HttpRequest, deadline: float, secrets: list[str]
     ) -> dict[str, str]:
         copy = HttpRequest(request.method, request.url, request.headers.copy(), request.body)
-        given = await _ask("auth", auth, (copy,), deadline, secrets)
+        given = await _ask("auth", auth, (copy,), deadline, self._given(secrets))
         if not hasattr(given, "items"):
             raise ConfigError("auth must return a mapping of the headers to add")
         # Signers tend to return all of the request's headers, and not only their own.
@@ -139,7 +151,7 @@ class Credentials:
 
 
 async def _ask(
-    option: str, function: Any, arguments: tuple[Any, ...], deadline: float, secrets: Secrets
+    option: str, function: Any, arguments: tuple[Any, ...], deadline: float, secrets: list[str]
 ) -> Any:
     """Call one of the application's functions. A sync one runs in a thread."""
     with anyio.move_on_after(deadline - monotonic()):
@@ -154,7 +166,7 @@ async def _ask(
             )
             return await value if inspect.isawaitable(value) else value
         except Exception as error:
-            problem = secrets.redact(f"{type(error).__name__}: {error}")
+            problem = Secrets(secrets).redact(f"{type(error).__name__}: {error}")
         # This is raised outside the `except`, so that the unredacted error is not its context.
         raise ProviderError(f"not sent: the {option} function raised {problem}", code="credentials")
     problem = f"not sent: the {option} function did not return in time (timeout)"

@@ -80,12 +80,17 @@ def redacted(
         text and secrets.redact(replace_surrogates(text))[:200]
         for text in (error.code, (reply and reply.request_id) or error.request_id)
     )
+    redact_output(error, secrets)
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
+def redact_output(error: ProviderError, secrets: Secrets) -> None:
+    """Take the keys out of the model's own words that an error carries."""
     if error.partial and secrets:
         error.partial = map_strings(error.partial, secrets.redact_keys)
     if isinstance(error, InvalidOutputError):
         error.raw = secrets.redact_keys(replace_surrogates(error.raw))
-    error.__cause__ = error.__context__ = None
-    return error.with_traceback(None)
 
 
 def _hint(endpoint: Endpoint, status: int, words: str) -> str:

@@ -8,6 +8,8 @@ PUBLIC = frozenset(
         *("http-referer", "x-title", "x-amz-date"),
     }
 )
+# Servers read a key from these.
+KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
 # Their values are lists with commas, so two of them merge.
 LISTS = frozenset({"anthropic-beta", "openai-beta"})
 

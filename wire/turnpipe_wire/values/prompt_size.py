@@ -60,8 +60,10 @@ def tokens_over(request: LLMRequest, threshold: float) -> int | None:
     sample = "".join([text[start : start + _SAMPLE_SIZE] for start in range(0, len(text), step)])
     if _least_tokens(sample) / len(sample) * len(text) <= threshold:
         return None
-    # A run of one character can be a single token, however long it is.
-    count = _least_tokens(re.sub(r"(\S)\1{3,}", r"\1", " ".join(_texts_that_are_read(request))))
+    # A run of one character can be a single token, however long it is. So can blank lines, and
+    # the end of a line with the indent after it.
+    text = re.sub(r"(\S)\1{3,}", r"\1", " ".join(_texts_that_are_read(request)))
+    count = _least_tokens(re.sub(r"(?<=[\w'])\n\s*|\n\s*\n", "\n", text))
     return count if count > threshold else None
 
 

@@ -158,7 +158,9 @@ class ChatDecoder(Decoder[Chunk]):
     def _on_delta(self, delta: Delta, whole: bool) -> None:
         self._on_text(delta)
         if delta.tool_calls:
-            for call in delta.tool_calls:
+            for position, call in enumerate(delta.tool_calls):
+                if whole and call.index is None:
+                    call.index = position
                 self._on_call(call, whole)
         elif (legacy := delta.function_call) and (legacy.name or legacy.arguments):
             self._on_call(Call(function=legacy), whole)
