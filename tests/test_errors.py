@@ -6,6 +6,7 @@ import socket
 import time
 import traceback
 
+import httpx
 import pytest
 
 import turnpipe as tp
@@ -220,3 +221,13 @@ async def test_a_short_header_value_does_not_garble_a_message():
         async with tp.LLM(base_url=server.base_url, headers={"x-tier": "1"}) as llm:
             with pytest.raises(tp.ProviderError, match=r"limit 1000 for gpt-4\.1, tier \[redacted"):
                 await llm.invoke("Hi")
+
+
+@pytest.mark.parametrize(
+    ("path", "hint"),
+    [("", "ends in /v1"), ("/v1", "lack this API"), ("/v1/chat/completions", "must not end in")],
+)
+async def test_a_404_says_what_may_be_wrong_with_base_url(path, hint):
+    transport = httpx.MockTransport(lambda _: httpx.Response(404))
+    with pytest.raises(tp.ProviderError, match=hint):
+        await tp.LLM(base_url=f"https://llm.test{path}", transport=transport).invoke("Hi")

@@ -183,6 +183,7 @@ def test_definitions_go_out_as_given_and_beta_headers_merge():
         {"authorization": "hunter2"},
         {"headers": {"x-key": "hunter2"}},
         {"server_url": "https://mcp.test/?api_key=hunter2"},
+        {"accessToken": "hunter2"},
         {"environment": {"network_policy": {"domain_secrets": [{"value": "hunter2"}]}}},
     ],
 )

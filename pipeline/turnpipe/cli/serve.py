@@ -25,7 +25,7 @@ def main(arguments: Namespace) -> int:
 
         from .serve_protocol import OneWriteProtocol
     except ImportError:
-        raise ConfigError("this needs the serve extra: pip install 'turnpipe[serve]'") from None
+        raise ConfigError("serving needs an extra: install turnpipe with [serve]") from None
     key = _client_key(arguments.client_key_env)
     llm = LLM(**llm_options(arguments))
     app = Gateway(

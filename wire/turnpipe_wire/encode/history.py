@@ -98,7 +98,7 @@ def checked_history(
         else:
             raise RequestError(
                 f"input holds a {kind.__name__}, where it takes Message, ToolCall, ToolResult "
-                "and a response's output items"
+                "and a response's output items. LLMRequest.from_wire reads an API's own messages"
             )
     if waiting:
         raise RequestError(

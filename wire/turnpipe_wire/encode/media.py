@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from turnpipe_wire.codec import Codec
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.servers.presets import MAX_IMAGE_BYTES
 from turnpipe_wire.servers.profile import Profile
 from turnpipe_wire.values.items import Content, Part
 from turnpipe_wire.values.media import File, Image, Media, decoded, is_text, sniff
@@ -76,7 +75,7 @@ def _flaw(part: Image | File, codec: Codec, profile: Profile) -> str | None:
     if data is None:
         is_odd = kind and kind.lower() not in (profile.image_types or _COMMON_IMAGES)
         return f"takes no image of type {kind}" if is_odd else None
-    limit = MAX_IMAGE_BYTES.get((profile.name, codec.api))
+    limit = profile.max_image_bytes
     return f"takes no image over {limit:,} bytes" if limit and len(data) > limit else None
 
 

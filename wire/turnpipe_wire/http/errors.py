@@ -98,6 +98,8 @@ def _hint(endpoint: Endpoint, status: int, words: str) -> str:
         return "Redirects are refused: set base_url to the final address."
     if status not in (404, 405, 501) or re.search("(?i)model|deployment|item", words):
         return ""
+    if path := re.search(r"/(chat/completions|responses|messages)/?$", endpoint.base_path):
+        return f"base_url must not end in {path[0]}, which turnpipe adds."
     if not re.search(r"/v\d|/openai", endpoint.base_path):
         return "base_url usually ends in /v1."
     return "The server may lack this API: choose another with `api`."

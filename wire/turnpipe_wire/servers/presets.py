@@ -25,6 +25,7 @@ _OPENAI = {
     "max_tokens_field": "max_completion_tokens",
 }
 _ANTHROPIC = {
+    "max_image_bytes": 5 * 2**20 * 3 // 4,  # This is 5 MiB of base64.
     **_WEB_IMAGES,
     "schema_dialect": "anthropic",
     **_FUNCTIONS_ONLY,
@@ -199,12 +200,6 @@ PER_API: dict[tuple[str, str], dict[str, Any]] = {
     ("deepseek", "messages"): _SYSTEM_FIRST | {"structured_output": "none"},
     ("xai", "responses"): {"hosted_tools": ("web_search",)},
     ("xai", "chat_completions"): _NO_FILES,
-}
-
-# The largest image that a preset takes on an API. Anthropic's limit is 5 MiB of base64.
-MAX_IMAGE_BYTES = {
-    (name, "messages"): 5 * 2**20 * 3 // 4
-    for name in ("anthropic", "azure", "bedrock", "bedrockruntime", "vertex")
 }
 
 _SELF_HOSTED = ("ollama", "llamacpp", "vllm", "sglang", "lmstudio")

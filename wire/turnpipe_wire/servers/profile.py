@@ -53,6 +53,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_output_tokens: int = 1
     streams_logprobs_with_tools: bool = True
     image_types: Sequence[str] = ()
+    max_image_bytes: int | None = None
     media_sources: Sequence[Literal["data", "url", "file_id"]] = ("data", "url", "file_id")
 
     # These say how a request is written.

@@ -16,7 +16,8 @@ from .items import ToolCall
 
 # A definition's name is its type without these, as in "computer_toolset_20260801".
 _TYPE_SUFFIX = re.compile(r"(_use_preview|_toolset)?(_\d{8})?$")
-_SECRET_FIELD = r"(?i)(^|[_-])(authorization|token|api[_-]?key|password|secrets?|headers)$"
+_WORD_START = r"(^|[_-]|(?<=[a-z])(?=[A-Z]))"
+_SECRET_FIELD = rf"{_WORD_START}(?i:authorization|token|api[_-]?key|password|secrets?|headers)$"
 _SECRET_IN_URL = r"(?i)https?://([^/?#]*@|.*[?&][\w-]*(token|key|secret|password|sig)=)"
 # These fields describe a tool's arguments, which may have any name.
 _ARGUMENT_FIELDS = ("parameters", "input_schema", "output_schema", "input_examples")
