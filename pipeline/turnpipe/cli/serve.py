@@ -53,8 +53,8 @@ def main(arguments: Namespace) -> int:
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
         note(f"listening on {url} with {', '.join(llm.catalog.selectable)}")
-        # A long history is many objects and no cycle, so frequent collections would find nothing.
-        gc.set_threshold(20_000)
+        # A long history is a few thousand objects and no cycle, so it should start no collection.
+        gc.set_threshold(4000, 2, 2)
         server.run([listener])
     return 0
 
