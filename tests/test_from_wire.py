@@ -146,7 +146,7 @@ CITED = {
         ("chat_completions", "logit_bias", {"messages": HELLO, "logit_bias": {"7": -100}}),
         ("chat_completions", "name", {"messages": [HELLO[0] | {"name": "first_speaker"}]}),
         ("chat_completions", "input_audio", {"messages": [{"role": "user", "content": [AUDIO]}]}),
-        ("responses", "verbosity", {"input": "Hi", "text": {"verbosity": "low"}}),
+        ("responses", "max_tool_calls", {"input": "Hi", "max_tool_calls": 2}),
         ("responses", "new_item", {"input": [*HELLO, {"type": "new_item", "id": "n"}]}),
         ("messages", "top_k", {"messages": HELLO, "top_k": 5}),
         ("messages", "citations", {"messages": [{"role": "user", "content": [CITED]}]}),
@@ -224,3 +224,65 @@ def image(url):
 def test_an_error_says_where_and_why(body, words):
     with pytest.raises(tp.RequestError, match=words):
         tp.LLMRequest.from_wire(body, api="chat_completions")
+
+
+OPTIONAL = {"type": "object", "properties": {"a": {"type": "string"}}}
+
+
+def moved(body, api, to, model="m"):
+    request = tp.LLMRequest.from_wire(body, api=api)
+    return json.loads(tp.LLM(model, api=to, base_url=URL).preview(request).body)
+
+
+def test_openais_two_apis_exchange_their_output_options():
+    form = {"name": "n", "description": "d", "strict": False, "schema": OPTIONAL}
+    for chat_form, responses_form in (
+        ({"type": "json_schema", "json_schema": form}, {"type": "json_schema", **form}),
+        ({"type": "json_object"}, {"type": "json_object"}),
+    ):
+        chat = {"response_format": chat_form, "verbosity": "low"}
+        text = {"format": responses_form, "verbosity": "low"}
+        assert moved({"messages": HELLO, **chat}, "chat_completions", "responses")["text"] == text
+        body = moved({"input": HELLO, "text": text}, "responses", "chat_completions")
+        assert chat.items() <= body.items()
+    with pytest.raises(tp.RequestError, match="response_format"):
+        moved({"messages": HELLO, **chat}, "chat_completions", "messages")
+
+
+def test_an_optional_property_does_not_become_a_null_on_another_api():
+    tools = [{"name": "f", "strict": True, "input_schema": OPTIONAL}]
+    output = {"format": {"type": "json_schema", "schema": OPTIONAL}}
+    body = moved({"messages": HELLO, "tools": tools}, "messages", "responses")
+    assert body["tools"][0]["parameters"] == OPTIONAL
+    body = moved({"messages": HELLO, "output_config": output}, "messages", "responses")
+    assert body["text"]["format"]["schema"] == OPTIONAL
+
+
+def test_texts_do_not_run_together_on_another_api():
+    parts = [{"type": "input_text", "text": text} for text in ("12", "34")]
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c", "output": parts, "namespace": "n"}
+    items = [{"role": "developer", "content": parts}, *HELLO, call, result]
+    messages = moved(items, "responses", "chat_completions")["messages"]
+    assert messages[0]["content"] == messages[-1]["content"] == "12\n34"
+
+
+def test_a_thinking_budget_does_not_fail_a_model_that_cannot_think():
+    body = {"messages": HELLO, "thinking": {"type": "enabled", "budget_tokens": 2000}}
+    assert "reasoning" not in moved(body, "messages", "responses", "gpt-4.1")
+    assert moved(body, "messages", "responses", "gpt-5")["reasoning"]["effort"] == "low"
+
+
+def test_a_call_that_the_token_limit_cut_does_not_block_its_conversation():
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": '{"a": "b'}
+    request = tp.LLMRequest.from_wire([*HELLO, call | {"status": "incomplete"}], api="responses")
+    assert request.input[1].arguments == {"unfinished_json": '{"a": "b'}
+    with pytest.raises(tp.RequestError, match="not valid JSON"):
+        tp.LLMRequest.from_wire([*HELLO, call], api="responses")
+
+
+def test_an_agents_name_and_empty_options_do_not_stop_a_request():
+    turn = {"role": "assistant", "content": "Hello", "name": "planner"}
+    body = {"messages": [*HELLO, turn, *HELLO], "logit_bias": {}, "top_logprobs": 0}
+    assert len(moved(body, "chat_completions", "messages")["messages"]) == 3
+    assert moved(body, "chat_completions", "chat_completions")["messages"][1] == turn

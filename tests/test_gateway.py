@@ -17,6 +17,7 @@ import turnpipe as tp
 from support import APIS, PARIS, WEATHER, answering, chunk, events_of, eventually, respond, sse
 from turnpipe import serve
 from turnpipe.testing import FakeLLM, RawReply, Reply, ScriptedServer
+from turnpipe_wire.servers.target import masked_origin
 
 PATHS = {"responses": "responses", "chat_completions": "chat/completions", "messages": "messages"}
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -222,6 +223,11 @@ def with_part(part):
     return {"history": [{"role": "user", "content": [part]}]}
 
 
+STORED_REASONING = {"type": "reasoning", "id": "rs_1", "content": [{"text": ""}]}
+CITING_A_FILE = {
+    "role": "assistant",
+    "content": [{"type": "output_text", "text": "a", "annotations": [{"file_id": "f"}]}],
+}
 GUARDED = [
     ("responses", "previous_response_id", {"previous_response_id": "resp_1"}),
     ("responses", "conversation", {"conversation": "conv_1"}),
@@ -234,6 +240,8 @@ GUARDED = [
     ("responses", "item_reference", {"history": [*HELLO, {"type": "item_reference", "id": "x"}]}),
     ("responses", "item_reference", {"history": [*HELLO, {"id": "msg_1"}]}),
     ("responses", "item_reference", {"history": [{"type": "reasoning", "id": "rs_1"}, *HELLO]}),
+    ("responses", "item_reference", {"history": [STORED_REASONING, *HELLO]}),
+    ("responses", "file_id", {"history": [*HELLO, CITING_A_FILE, *HELLO]}),
     ("responses", "file_id", with_part({"type": "input_file", "file_id": "f"})),
     ("chat_completions", "file_id", with_part({"type": "file", "file": {"file_id": "f"}})),
     ("chat_completions", "web_search_options", {"web_search_options": {}}),
@@ -276,12 +284,16 @@ async def test_an_allowed_tool_does_not_allow_the_accounts_files():
         ("responses", {"type": "item_reference", "id": "theirs", "encrypted_content": "x"}),
         ("responses", {"type": "reasoning", "encrypted_content": "x", "file_id": "theirs"}),
         ("chat_completions", {"field": "reasoning", "audio": {"id": "theirs"}}),
+        ("responses", {"type": "reasoning", "id": "theirs"}),
         ("chat_completions", {"field": "theirs"}),
         ("messages", {"type": "container_upload", "file_id": "theirs"}),
     ],
 )
-async def test_a_signature_can_carry_only_reasoning(api, state):
-    opaque = {"origin": api, "data": state}
+@pytest.mark.parametrize("knows_the_digest", [False, True])
+async def test_a_signature_can_carry_only_reasoning(api, state, knows_the_digest):
+    upstream = echo(api)
+    origin = masked_origin(upstream.chain.client.target.issuer) if knows_the_digest else api
+    opaque = {"origin": origin, "data": state}
     layout = ["r", 0, [["reasoning", opaque, 0, "Hm."], ["call", opaque]]]
     seal = "turnpipe1." + base64.urlsafe_b64encode(json.dumps(layout).encode()).decode()
     turn = [
@@ -290,11 +302,12 @@ async def test_a_signature_can_carry_only_reasoning(api, state):
     ]
     result = [{"type": "tool_result", "tool_use_id": "a", "content": "ok"}]
     history = [*HELLO, {"role": "assistant", "content": turn}, {"role": "user", "content": result}]
-    upstream = echo(api)
     assert (await post(serve.Gateway(upstream), "messages", history)).status_code == 200
     sent = upstream.preview(upstream.requests[0]).body
     assert b"item_reference" not in sent and b"file_id" not in sent and b"audio" not in sent
     assert b'"theirs":' not in sent
+    reasoning = [item for item in json.loads(sent).get("input", ()) if item["type"] == "reasoning"]
+    assert all("encrypted_content" in item for item in reasoning)  # An id alone is looked up.
 
 
 @pytest.mark.parametrize("upstream_api", APIS)
@@ -470,3 +483,9 @@ async def test_chat_usage_is_streamed_only_when_asked_for():
 def test_a_wrong_option_is_a_config_error(options):
     with pytest.raises(tp.ConfigError, match="Gateway"):
         serve.Gateway(**{"upstreams": echo()} | options)
+
+
+async def test_a_private_networks_names_are_hidden():
+    error = RawReply(b'{"error": {"message": "gpu.corp.internal at fd00::12 is down"}}', 500)
+    reply = await post(serve.Gateway(FakeLLM([error], model="m")), "responses")
+    assert reply.json()["error"]["message"] == "[hidden] at [hidden] is down"

@@ -19,6 +19,7 @@ _PREFIX = re.compile(r"(?:HTTP \d+ from )?(https?://\S+): ")
 _PRIVATE = re.compile(
     r"\b[a-z]{2,8}://[^\s\"'<>]+|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[\da-f:]*:[\da-f:]+\](:\d+)?"
     r"|\b(localhost|[a-z][\w-]*(\.[\w-]+)*):\d{2,5}\b|\b(sk|org|proj)[-_][\w*-]{8,}"
+    r"|\b[\w.-]+\.(internal|local|lan|corp|svc)\b|\b[\da-f]{1,4}(:[\da-f]{1,4})*::[\da-f:]*\b"
     r"|(?<![\w/])(/[\w.~%-]+){2,}",
     re.IGNORECASE,
 )

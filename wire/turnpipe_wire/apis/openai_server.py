@@ -2,9 +2,16 @@
 
 from typing import Any
 
-from turnpipe_wire.decode.decoder import Raw
+from turnpipe_wire.decode.decoder import Raw, member
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.serve.fields import base64_bytes, need, parse_json, refuse_rest, take
+from turnpipe_wire.serve.fields import (
+    base64_bytes,
+    need,
+    parse_json,
+    refuse_rest,
+    take,
+    unsupported,
+)
 from turnpipe_wire.serve.importer import Importer
 from turnpipe_wire.serve.renderer import Failure
 from turnpipe_wire.values.items import Citation
@@ -26,6 +33,9 @@ DEFAULTS: dict[str, tuple[Any, ...]] = {
     "prompt_cache_retention": ("in_memory", "in-memory"),
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
+    "top_logprobs": (0,),
+    "tools.defer_loading": (False,),
+    "content.detail": ("auto",),
 }
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -45,6 +55,25 @@ def read_options(body: Raw, importer: Importer) -> None:
         importer.spell({"prompt_cache_key": key}, cache_key=key)
 
 
+def spell_output(importer: Importer, form: Any, verbosity: Any = None) -> None:
+    """Note how OpenAI's APIs say an output's *form*, which is given as Responses has it."""
+    others = [api for api in ("responses", "chat_completions") if api != importer.api]
+    for api in others:
+        is_chat = api == "chat_completions"
+        if type(schema := member(form, "schema")) is dict:
+            inner = {key: value for key, value in form.items() if key != "type"}
+            chat = {"response_format": {"type": "json_schema", "json_schema": inner}}
+            responses = {"text": {"format": {"type": "json_schema", **inner}}}
+            importer.spell_for(api, chat if is_chat else responses, schema=schema)
+        elif form == {"type": "json_object"}:
+            fields = {"response_format": form} if is_chat else {"text": {"format": form}}
+            importer.spell_for(api, fields, "text.format" if is_chat else "response_format")
+        if verbosity and verbosity != "medium":
+            fields = {"verbosity": verbosity}
+            name = "text.verbosity" if is_chat else "verbosity"
+            importer.spell_for(api, fields if is_chat else {"text": fields}, name)
+
+
 def function_tool(raw: Raw, importer: Importer) -> Tool:
     return Tool(
         need(raw, "name", str),
@@ -59,8 +88,10 @@ def custom_tool(raw: Raw) -> CustomTool:
     name, description = need(raw, "name", str), take(raw, "description", str) or ""
     form = take(raw, "format", dict) or {}
     refuse_rest(raw)
-    if form.get("type") != "grammar":
+    if form.get("type") in (None, "text"):
         return CustomTool(name, description)
+    if form["type"] != "grammar":
+        raise unsupported(f"format: {form['type']}")
     grammar = take(form, "grammar", dict) or form
     syntax = need(grammar, "syntax", str)
     if syntax not in ("lark", "regex"):

@@ -52,7 +52,7 @@ def prepare(
         raise _wrong("model", "a str", request.model)
     target = target.for_model(request.model)
     if request.imported:
-        request = with_imported_fields(request, request.imported, codec.api, target.profile)
+        request = with_imported_fields(request, request.imported, codec.api, target)
     has_options = request.stop or request.show_reasoning or request.schema is not None
     if has_options or _values_of(request) != _ALL_UNSET:
         _check_types(request)

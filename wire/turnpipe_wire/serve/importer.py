@@ -59,6 +59,7 @@ class Importer:
         self.options: dict[str, Any] = {}
         self.stream = self.has_seals = False
         self.with_usage = True
+        self.needs_translation = False  # Something in it would mean more or less on another API.
         self.guarded: dict[str, None] = {}
         self.hosted_work: dict[str, None] = {}
         self._rules = rules
@@ -68,7 +69,7 @@ class Importer:
 
     def request(self) -> LLMRequest:
         options = {name: value for name, value in self.options.items() if value is not None}
-        if self._fields or self._spellings or self._essential:
+        if self._fields or self._spellings or self._essential or self.needs_translation:
             spellings, essential = tuple(self._spellings), tuple(self._essential)
             options["imported"] = Imported(self.api, self._fields, spellings, essential)
         return LLMRequest(tuple(self.items), **options)
@@ -96,6 +97,12 @@ class Importer:
         self.options.update(options)
         self._spellings.append(Spelling(options, fields))
 
+    def spell_for(
+        self, api: str, fields: Raw, essential: str | None = None, **options: Any
+    ) -> None:
+        """Note how another API says some *options*, or an *essential* field."""
+        self._spellings.append(Spelling(options, fields, api, essential))
+
     def state(self, data: Raw, bound_to: str | None = None) -> Opaque:
         """Nothing says which server issued imported state, so its origin is the whole API."""
         return Opaque(self.api, data, bound_to)
@@ -117,13 +124,13 @@ class Importer:
     def native_tool(self, definition: Raw) -> NativeTool:
         tool = NativeTool(self.api, definition)
         self.guarded[definition["type"]] = self._essential[definition["type"]] = None
-        self._guard_references(definition)
+        self.guard_references(definition)
         return tool
 
     def note_provider_item(self, raw: Raw, tool: str) -> None:
         """Account for an item of the provider's own, which is the work of *tool*."""
         self.hosted_work[tool] = self._essential[raw["type"]] = None
-        self._guard_references(raw)
+        self.guard_references(raw)
 
     def note_cache_mark(self, raw: Raw) -> None:
         """Where the marks go is the encoder's choice, so only their longest lifetime is kept."""
@@ -158,7 +165,7 @@ class Importer:
                 if unknown is None:
                     raise unsupported(kind)
                 self.note({kind: raw}, "content")
-                self._guard_references(raw)
+                self.guard_references(raw)
                 unknown.append([len(parts), {"type": kind, **raw}])
                 return
             if raw and unknown is None:
@@ -171,16 +178,18 @@ class Importer:
             parts.append(part)
 
         each(given, "content", read)
+        self.needs_translation |= len(parts) > 1 and list(map(type, parts)).count(str) > 1
         is_one_text = len(parts) == 1 and type(parts[0]) is str and not unknown
         return parts[0] if is_one_text else tuple(parts)  # type: ignore[return-value]
 
-    def _guard_references(self, node: Any) -> None:
+    def guard_references(self, node: Any) -> None:
+        """Guard whatever in *node* points into an account."""
         if type(node) is list:
             for entry in node:
-                self._guard_references(entry)
+                self.guard_references(entry)
         elif type(node) is dict:
             for key, value in node.items():
                 if key in _REFERENCES and value and type(value) is not dict:
                     self.guarded[_REFERENCES[key]] = None
                 elif key not in ("parameters", "input_schema"):
-                    self._guard_references(value)
+                    self.guard_references(value)

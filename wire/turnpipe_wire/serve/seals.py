@@ -104,6 +104,9 @@ def _opened(sealed: Seal, find_role: FindRole) -> _Stretch:
     except (ValueError, RequestError):
         raise RequestError("a reasoning signature is damaged: send it back unchanged") from None
     for entry in stretch.entries:
+        # State whose origin is a whole API passes for imported, which has other checks.
+        if entry.opaque and " " not in entry.opaque.origin.strip():
+            entry.opaque = None
         entry.opaque = _vetted(entry.opaque, entry.kind, find_role)
     return stretch
 

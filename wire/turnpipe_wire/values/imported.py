@@ -6,10 +6,15 @@ from .base import Value
 
 
 class Spelling(Value, frozen=True):
-    """The exact `fields` that some of a request's `options` were read from."""
+    """The exact `fields` that some of a request's `options` were read from.
+
+    With `api`, they are how that other API says the same, and may stand for an `essential` field.
+    """
 
     options: dict[str, Any]
     fields: dict[str, Any]
+    api: str | None = None
+    essential: str | None = None
 
 
 class Imported(Value, frozen=True):

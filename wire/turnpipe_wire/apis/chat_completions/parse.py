@@ -42,6 +42,7 @@ def parse(body: Raw, importer: Importer) -> None:
         options["logprobs"] = top or 0 if body.pop("logprobs") else None
     importer.with_usage = bool(member(take(body, "stream_options", dict), "include_usage"))
     form = body.get("response_format")
+    openai_server.spell_output(importer, member(form, "json_schema") or form, body.get("verbosity"))
     if type(schema := member(member(form, "json_schema"), "schema")) is dict:
         importer.spell({"response_format": body.pop("response_format")}, schema=schema)
 
@@ -84,7 +85,9 @@ def _assistant_turn(importer: Importer, raw: Raw) -> None:
         refusal = take(raw, "refusal", str)
         for key in _ECHOED:
             raw.pop(key, None)
-        state = importer.rest_as_state(raw, "messages")
+        name = take(raw, "name", str)  # Frameworks name their agents, and no answer depends on it.
+        rest = importer.note(raw, "messages") | ({"name": name} if name else {})
+        state = importer.state(rest) if rest else None
     if content or state:
         importer.items.append(Message("assistant", content or "", opaque=state))
     if refusal:

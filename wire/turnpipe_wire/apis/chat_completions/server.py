@@ -14,6 +14,7 @@ ROLE = ServerRole(
         defaults={
             **openai_server.DEFAULTS,
             "n": (1,),
+            "logit_bias": ({},),
             "modalities": (["text"],),
             "verbosity": ("medium",),
             "response_format": ({"type": "text"},),

@@ -4,7 +4,9 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from turnpipe_wire.apis.openai_server import spell_output
 from turnpipe_wire.decode.decoder import Raw, member, text_or_none
+from turnpipe_wire.encode.imported import has_optional_properties
 from turnpipe_wire.serve.fields import (
     base64_bytes,
     each,
@@ -47,6 +49,8 @@ def parse(body: Raw, importer: Importer) -> None:
     )
     if form := take(config, "format", dict) or take(body, "output_format", dict):
         importer.spell({"output_config": {"format": form}}, schema=need(dict(form), "schema", dict))
+        if has_optional_properties(schema := form["schema"]):
+            spell_output(importer, {"name": "output", "schema": schema, "strict": False})
     importer.keep(config, "output_config")
     _tool_choice(body, importer)
     _thinking(body, importer)
@@ -125,6 +129,7 @@ def _assistant_block(importer: Importer, raw: Raw) -> None:
         text, cited = need(raw, "text", str), take(raw, "citations", list)
         raw.pop("parsed_output", None)  # The SDK adds it.
         if cited:
+            importer.guard_references(cited)
             block = blocks.Block(kind, 0, {"citations": cited}, [text])
             items.append(blocks.message([block], importer.api))
         else:
@@ -174,6 +179,8 @@ def _tool(importer: Importer, raw: Raw) -> AnyTool:
     if (kind := take(raw, "type", str)) not in (None, "custom"):
         return importer.native_tool({"type": kind, **raw})
     raw.pop("eager_input_streaming", None)  # It changes only how soon the arguments arrive.
+    if raw.get("strict") and has_optional_properties(raw.get("input_schema")):
+        importer.needs_translation = True
     return Tool(
         need(raw, "name", str),
         take(raw, "description", str) or "",

@@ -16,6 +16,7 @@ ROLE = ServerRole(
             "thinking": ({"type": "disabled"},),
             "tool_use.caller": ({"type": "direct"},),
             "tools.defer_loading": (False,),
+            "content.citations": ({"enabled": False},),
         },
         tuning={
             *("top_k", "thinking", "tool_choice", "output_config.task_budget"),

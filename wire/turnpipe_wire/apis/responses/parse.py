@@ -7,6 +7,7 @@ from typing import Any
 from turnpipe_wire.apis import openai_server
 from turnpipe_wire.apis.openai_shared import citation
 from turnpipe_wire.decode.decoder import Raw, member
+from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode
 from turnpipe_wire.serve.fields import each, filled, need, refuse_rest, strings, take, unsupported
 from turnpipe_wire.serve.importer import Importer
@@ -32,6 +33,7 @@ _STATE = "reasoning.encrypted_content"
 _LOGPROBS = "message.output_text.logprobs"
 # These are in a reply's text part, or an SDK adds them to it. A server does not read them.
 _ECHOED = ("annotations", "logprobs", "parsed")
+_KNOWN_FROM_THE_CALL = ("id", "status", "name", "namespace")
 
 
 def parse(body: Raw, importer: Importer) -> None:
@@ -58,6 +60,7 @@ def parse(body: Raw, importer: Importer) -> None:
             importer.spell({"reasoning": {"summary": summary}}, show_reasoning=True)
         importer.keep(reasoning, "reasoning")
     if text := take(body, "text", dict):
+        openai_server.spell_output(importer, text.get("format"), text.get("verbosity"))
         if type(schema := member(text.get("format"), "schema")) is dict:
             importer.spell({"text": {"format": text.pop("format")}}, schema=schema)
         importer.keep(text, "text")
@@ -82,7 +85,9 @@ class _History:
         elif kind in ("function_call_output", "custom_tool_call_output"):
             content = self._importer.content(need(raw, "output", str, list), _part)
             item = ToolResult(need(raw, "call_id", str), content)
-            refuse_rest({k: v for k, v in raw.items() if k not in ("id", "status", "name")})
+            if raw.get("caller") == {"type": "direct"}:
+                del raw["caller"]
+            refuse_rest({k: v for k, v in raw.items() if k not in _KNOWN_FROM_THE_CALL})
         elif kind == "reasoning":
             self._reasoning(raw)
             return
@@ -111,6 +116,7 @@ class _History:
             return Message(role, given, opaque=self._state(raw))
         refusal = bool(given) and all(member(part, "type") == "refusal" for part in given)
         notes = member(given[0], "annotations") if len(given) == 1 else None
+        importer.guard_references(notes)
         citations = each(
             notes if type(notes) is list else None,
             "annotations",
@@ -123,7 +129,14 @@ class _History:
         if kind == "custom_tool_call":
             return CustomToolCall(call_id, name, need(raw, "input", str), self._state(raw))
         raw.pop("parsed_arguments", None)  # The SDK adds it.
-        arguments = openai_server.arguments_of(take(raw, "arguments", str, dict))
+        text = take(raw, "arguments", str, dict)
+        try:
+            arguments = openai_server.arguments_of(text)
+        except RequestError:
+            if raw.get("status") != "incomplete":
+                raise
+            # The token limit cut this call, and that must not block the rest of the conversation.
+            arguments = {"unfinished_json": text}
         return ToolCall(call_id, name, arguments, self._state(raw))
 
     def _reasoning(self, raw: Raw) -> None:
@@ -136,7 +149,7 @@ class _History:
         raw.pop("status", None)
         state = {"id": item_id, "content": content, "encrypted_content": encrypted}
         state = filled(state) | importer.note(raw, "input")
-        if item_id and not (encrypted or content):  # The provider would look it up in its store.
+        if item_id and not encrypted:  # The provider would look it up in its store.
             importer.guarded["item_reference"] = None
         head = {"type": "reasoning", "summary": summary or []}
         importer.add_reasoning("".join(parts), head | state if state else None)

@@ -18,7 +18,6 @@ ROLE = ServerRole(
             **openai_server.DEFAULTS,
             "background": (False,),
             "truncation": ("disabled",),
-            "top_logprobs": (0,),
             "text.format": ({"type": "text"},),
             "text.verbosity": ("medium",),
             "input.caller": ({"type": "direct"},),
