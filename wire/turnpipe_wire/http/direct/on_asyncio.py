@@ -55,27 +55,6 @@ async def _addresses(host: str, port: int) -> Any:
         return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
 
 
-class _Waiter(asyncio.Future[bytes]):
-    """A future that can resume its reader at once.
-
-    `set_result` alone leaves that to the event loop's next round. Tokens mostly arrive one at a
-    time, so each would cost a second round, and a second system call.
-    """
-
-    __slots__ = ("_reader",)
-
-    def add_done_callback(self, resume: Any, /, *, context: Any = None) -> None:
-        self._reader = resume, context
-        super().add_done_callback(resume, context=context)
-
-    def hand_over(self, data: bytes) -> None:
-        """Only the event loop's own callbacks may call this, since no task is running in those."""
-        resume, context = self._reader
-        self.remove_done_callback(resume)
-        self.set_result(data)
-        context.run(resume, self)
-
-
 class _Connection(Connection, asyncio.BufferedProtocol):
     def __init__(
         self, sock: socket.socket, buffer: memoryview, on_lost: Callable[[Connection], None]
@@ -84,7 +63,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         self._buffer = buffer  # All connections share it, as it is parsed before the next read.
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
-        self._waiter: _Waiter | None = None
+        self._waiter: asyncio.Future[bytes] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = self._deadline = 0.0
         self._unread = 0
@@ -99,7 +78,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             return _at_once(self._take())
         if self._error:
             raise self._error
-        self._waiter, self._deadline = _Waiter(), deadline
+        self._waiter, self._deadline = asyncio.Future(), deadline
         if self._timer is None or deadline < self._timer_due:
             self._arm()
         return self._waiter
@@ -169,7 +148,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             return
         waiter = self._waiter
         if waiter and not waiter.done():
-            waiter.hand_over(self._take())
+            waiter.set_result(self._take())
         else:
             self._unread += nbytes
             if self._unread > _HIGH_WATER and not self._error:
