@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import turnpipe as tp
 from support import URL, from_environment
 
@@ -28,6 +30,8 @@ def objects_in(node):
 def mcp_tool_lists():
     """The tools of public MCP servers, which may not be redistributed."""
     folder = Path(from_environment("TURNPIPE_CASES", "MCP servers' tools")) / "recorded/mcp_tools"
+    if not folder.is_dir():
+        pytest.skip("MCP servers' tools: TURNPIPE_CASES has no recorded/mcp_tools")
     lists = {path.stem: json.loads(path.read_bytes())["tools"] for path in folder.glob("*.json")}
     assert len(lists) >= 5
     return {
