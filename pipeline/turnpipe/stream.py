@@ -199,6 +199,6 @@ class StreamSource:
         return [
             exchange
             for exchange in self._ledger.exchanges
-            if exchange.reply and exchange.reply.status < 300 and not exchange.error
+            if exchange.was_accepted and not exchange.error
             if exchange.ended is None or exchange.outcome == "done"
         ]

@@ -51,6 +51,11 @@ class Exchange(Struct, eq=False):
         return f"Exchange({self.requested_model})"
 
     @property
+    def was_accepted(self) -> bool:
+        """Whether the server answered with a 2xx status. Only such a request is billed."""
+        return self.reply is not None and self.reply.status < 300
+
+    @property
     def tally(self) -> UsageTally:
         return self.reader.decoder.tally
 
@@ -83,7 +88,7 @@ class Exchange(Struct, eq=False):
     def failed(self, error: ProviderError) -> ProviderError:
         """Add what had arrived to *error*, and take the secrets out of it."""
         endpoint = self.client.http.endpoint
-        if self.reply and self.reply.status < 300:
+        if self.was_accepted:
             so_far = unfinished(self.reader.arrived(), self.labels()[0], endpoint.origin)
             error.partial = replace(so_far, usage=self.usage, billing=self.tally.billing)
         self.error = error
@@ -152,7 +157,7 @@ class Ledger(Struct, eq=False):
     @property
     def usage(self) -> Usage:
         """The sum of what every attempt has reported. One that got no 2xx reply cost nothing."""
-        billed = (e for e in self.exchanges if e.reply and e.reply.status < 300)
+        billed = (e for e in self.exchanges if e.was_accepted)
         return sum((exchange.usage for exchange in billed), Usage())
 
     def with_discarded(self, response: LLMResponse) -> LLMResponse:
@@ -160,7 +165,7 @@ class Ledger(Struct, eq=False):
         if len(self.exchanges) < 2:
             return response
         done = [exchange for exchange in self.exchanges if exchange.outcome == "done"]
-        billed = [e for e in self.exchanges if e.reply and e.reply.status < 300]
+        billed = [e for e in self.exchanges if e.was_accepted]
         candidates = (done if response.raw_finish != "unfinished" else billed) or self.exchanges
         # A stage may have chosen any of them, and may have rewritten all but its id and its usage.
         source = max(

@@ -17,12 +17,12 @@ from turnpipe_wire.errors import InvalidOutputError, MaxTurnsError, RequestError
 from turnpipe_wire.values.base import Tagged
 from turnpipe_wire.values.events import Done
 from turnpipe_wire.values.items import Call, Message, ToolResult
-from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.request import LLMRequest, call_ids
 from turnpipe_wire.values.response import Finish, LLMResponse, Usage
 from turnpipe_wire.values.tools import AnyTool, CustomTool, Tool
 
 from .toolbox import CallOutcome, Offer
-from .turn import Turn, TurnResult, call_ids, ids_behind
+from .turn import Turn, TurnResult, ids_behind
 
 BeforeTurn: TypeAlias = Callable[[LLMRequest], LLMRequest | Awaitable[LLMRequest]]
 

@@ -14,14 +14,13 @@ from turnpipe_stages.output.validate import Validate
 from turnpipe_wire.errors import InvalidOutputError
 from turnpipe_wire.values.base import Value
 from turnpipe_wire.values.events import Done, Event, ToolCallDelta
-from turnpipe_wire.values.items import Call, CustomToolCall, Message, ToolCall
-from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.items import Call, Message
+from turnpipe_wire.values.request import LLMRequest, call_ids
 from turnpipe_wire.values.response import LLMResponse, Usage
 
 from ..stream import EventStream
 
 _RENAMED_ID = re.compile(r"(.+)_re[0-9a-f]{12}")
-_CALL_TYPES = frozenset({ToolCall, CustomToolCall})
 _QUOTED_CHARACTERS = 2000
 
 
@@ -67,11 +66,6 @@ def result_of_bad_call(error: InvalidOutputError, usage: Usage) -> TurnResult:
         "Make the calls again, each with one valid JSON object as its arguments."
     )
     return TurnResult(replace(response, output=said), usage, complaint)
-
-
-def call_ids(request: LLMRequest) -> set[str]:
-    items: Any = request.input
-    return {item.id for item in items if type(item) in _CALL_TYPES}
 
 
 def ids_behind(ids: Iterable[str]) -> set[str]:

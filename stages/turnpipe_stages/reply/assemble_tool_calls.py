@@ -6,7 +6,6 @@ only `normalize_finish` knows whether they may be run.
 """
 
 from collections.abc import AsyncIterator
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,14 +14,13 @@ from turnpipe_wire.decode.signals import CallFragment, CallSlot, RawEvent, Reply
 from turnpipe_wire.encode.history import stand_in_id
 from turnpipe_wire.errors.limits import MAX_CALLS, MAX_KEPT_VALUES, over_limit
 from turnpipe_wire.values.events import ToolCallDelta
-from turnpipe_wire.values.items import CustomToolCall, Message, ToolCall
-from turnpipe_wire.values.request import LLMRequest
+from turnpipe_wire.values.items import Message
+from turnpipe_wire.values.request import LLMRequest, call_ids
 
 from .draft_call import DraftCall
 
 # A preview promises the call's id, so it waits for a late id until this many characters have come.
 _WAIT_FOR_ID = 256
-_CALL_TYPES = frozenset({ToolCall, CustomToolCall})
 _NOT_PASSED_ON = frozenset({CallFragment, ReplyEnd, RawEvent})
 
 
@@ -51,8 +49,7 @@ async def assemble_tool_calls(request: LLMRequest, send: Send) -> AsyncIterator[
 class _Assembler:
     def __init__(self, request: LLMRequest) -> None:
         self._offered = {tool.name for tool in request.tools}
-        history: Any = request.input
-        self._earlier_ids = {item.id: 0 for item in history if type(item) in _CALL_TYPES}
+        self._earlier_ids = dict.fromkeys(call_ids(request), 0)
         self._given_ids: set[str] = set()
         self._drafts: list[DraftCall] = []
         self._by_label: dict[int | None, DraftCall] = {}

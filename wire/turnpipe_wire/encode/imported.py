@@ -12,10 +12,10 @@ from turnpipe_wire.values.items import Message, Part, ToolResult
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.tools import Tool
 
+from .history import is_system
 from .post import JsonObject, merged
 
 _UNSET = LLMRequest(())
-_INSTRUCTING = ("system", "developer")
 
 
 def with_imported_fields(
@@ -65,10 +65,7 @@ def _translated(request: LLMRequest, imported: Imported, target: Target) -> LLMR
     items: list[Any] = list(request.input)
     for position, item in enumerate(items):
         # The texts of a user's message stay apart on every API, but others may be joined.
-        is_joined = type(item) is ToolResult or (
-            type(item) is Message and item.role in _INSTRUCTING
-        )
-        if is_joined and type(item.content) is not str:
+        if (type(item) is ToolResult or is_system(item)) and type(item.content) is not str:
             items[position] = replace(item, content=_separated(item.content))
     tools = [
         replace(tool, strict=False)

@@ -65,6 +65,7 @@ class Credentials:
         self._key_headers, self._jwt_as_bearer = key_headers, jwt_as_bearer
         self.missing_key = missing_key
         self._in_query = tokens_in(query) if query else []
+        self._header_keys = [v for name, v in headers.items() if _CREDENTIAL_NAME.search(name)]
         self.are_static = auth is None and not callable(key)
         self._static = self._with_key(key if isinstance(key, str) else None)
         self._recent: deque[str] | None = None if self.are_static else deque(maxlen=8)
@@ -107,9 +108,8 @@ class Credentials:
 
     def known_keys(self) -> set[str]:
         """Return the key, the credentials among the headers, and what functions gave of late."""
-        named = [v for name, v in self._headers.items() if _CREDENTIAL_NAME.search(name)]
         key = [self._key] if isinstance(self._key, str) else []
-        return {unprefixed(value) for value in (*key, *named, *(self._recent or ()))}
+        return {unprefixed(value) for value in (*key, *self._header_keys, *(self._recent or ()))}
 
     def routes_by(self, model: str) -> bool:
         """Whether *model* is the value of a header that is no credential."""
@@ -121,11 +121,10 @@ class Credentials:
             is_token = self._jwt_as_bearer and _JWT.fullmatch(key)
             for name in ("authorization",) if is_token else self._key_headers:
                 headers[name] = f"Bearer {key}" if name == "authorization" else key
-        named = [v for name, v in self._headers.items() if _CREDENTIAL_NAME.search(name)]
         # A bound method is made anew each time that it is named, but the object behind it is not.
         signer = id(getattr(self._auth, "__self__", self._auth))
         secrets = Secrets([key or "", *self._in_query, *self._headers.values()])
-        return headers, secrets, hash((key, signer, *named))
+        return headers, secrets, hash((key, signer, *self._header_keys))
 
     def _given(self, secrets: Iterable[str]) -> list[str]:
         """Add what the functions gave of late, which an error of theirs may quote."""

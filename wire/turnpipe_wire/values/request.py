@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack, get_args
 
 from msgspec.structs import force_setattr, replace
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     _Input: TypeAlias = tuple[Item, ...]
 else:  # JSON may hold a bare prompt too.
     _Input = str | tuple[Item, ...]
+
+
+_CALL_TYPES = frozenset(get_args(Call))
 
 
 class _Options(TypedDict, total=False):
@@ -171,6 +174,11 @@ def with_defaults(
     if max_output_tokens and request.max_output_tokens is None:
         force_setattr(request, "max_output_tokens", max_output_tokens)
     return request
+
+
+def call_ids(request: LLMRequest) -> set[str]:
+    items: Any = request.input
+    return {item.id for item in items if type(item) in _CALL_TYPES}
 
 
 def as_request(request: LLMRequest | str) -> LLMRequest:
