@@ -203,7 +203,7 @@ class LLM:
         wire_stages, on_attempt = options.get("wire_stages", ()), options.get("on_attempt")
         stages: tuple[Any, ...] = (
             *self._user_stages(),
-            self._defaults,
+            self._defaults.stage,
             *(() if self.artifacts is None else (StoreArtifacts(self.artifacts),)),
             telemetry,
             *reply_stages(wire_stages),

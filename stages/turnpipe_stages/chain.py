@@ -101,21 +101,19 @@ class Flow(Struct, eq=False):
         return self._events.__anext__()
 
     async def aclose(self) -> None:
-        if unfinished := self._unfinished([]):
+        flows, unfinished = [self], []
+        for flow in flows:  # The list grows on the way, so an outer stage is closed first.
+            events: Any = flow._events
+            if type(events) is AsyncGeneratorType:
+                if events.ag_running:  # It unwinds in the task that is running it.
+                    continue
+                if events.ag_frame is not None:
+                    unfinished.append(events)
+            elif hasattr(events, "aclose"):
+                unfinished.append(events)
+            flows += flow._opened
+        if unfinished:
             with anyio.CancelScope(shield=True):
                 async with AsyncExitStack() as stack:
                     for events in reversed(unfinished):
                         stack.push_async_callback(events.aclose)
-
-    def _unfinished(self, found: list[Any]) -> list[Any]:
-        events = self._events
-        if type(events) is AsyncGeneratorType:
-            if events.ag_running:  # It unwinds in the task that is running it.
-                return found
-            if events.ag_frame is not None:
-                found.append(events)
-        elif hasattr(events, "aclose"):
-            found.append(events)
-        for flow in self._opened:
-            flow._unfinished(found)
-        return found

@@ -39,7 +39,10 @@ class Secrets:
         raise TypeError("this object holds credentials, so it cannot be pickled")
 
     def has_key_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self._keys))
+        for key in self._keys:  # noqa: SIM110 (`any` costs three times as much)
+            if key in text:
+                return True
+        return False
 
     def are_echoed_by(self, value: str) -> bool:
         """Whether a header's value is a secret, or holds one that is long enough to be a key."""

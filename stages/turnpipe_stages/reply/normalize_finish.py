@@ -40,7 +40,7 @@ async def normalize_finish(request: LLMRequest, send: Send) -> AsyncIterator[Eve
             check_tool_options(request, response)
         if response.usage.input_tokens and may_cut_prompts(exchanges[-1]):
             await check_prompt_was_read(request, exchanges[-1], response.usage.input_tokens)
-        if needs_schema_with_tools(request) and not response.tool_calls:
+        if request.tools and needs_schema_with_tools(request) and not response.tool_calls:
             await check_tools_were_usable(exchanges[-1], response)
         if end.was_sent_documents:
             await check_documents_were_read(exchanges[-1], response)
@@ -74,7 +74,11 @@ async def normalize_finish(request: LLMRequest, send: Send) -> AsyncIterator[Eve
 def _response(end: ReplyEnd, exchange: Exchange) -> LLMResponse:
     finish, truncated = _FINISHES[end.reason], end.reason == "length"
     output: list[Any] = end.output
-    if calls := [item for item in output if type(item) in _CALL_TYPES]:
+    calls = []
+    for item in output:
+        if type(item) in _CALL_TYPES:
+            calls.append(item)
+    if calls:
         if finish is Finish.REFUSAL:
             output, calls = [item for item in output if type(item) not in _CALL_TYPES], []
         elif truncated and (end.last_call_may_be_cut or type(calls[-1]) is BrokenCall):

@@ -80,13 +80,9 @@ def add_cache_mark(body: JsonObject, request: LLMRequest, target: Target) -> Non
         body["cache_control"] = cache_mark(ttl)
 
 
-def wants_json_object(request: LLMRequest, target: Target) -> bool:
-    return request.schema is not None and target.profile.structured_output == "json_object"
-
-
 def instructions_for(request: LLMRequest, target: Target) -> str | None:
     """A server that only knows JSON mode has to be told the schema in words."""
-    if not wants_json_object(request, target):
+    if request.schema is None or target.profile.structured_output != "json_object":
         return request.instructions
     schema = msgspec.json.encode(request.schema).decode()
     demand = f"Answer with one JSON object that fits this JSON Schema: {schema}"

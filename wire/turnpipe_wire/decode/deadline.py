@@ -22,13 +22,13 @@ class Deadline(Struct, gc=False):
     @classmethod
     def start(cls, started: float, timeout: float, idle_timeout: float) -> "Deadline":
         """*timeout* counts from the attempt's start, and *idle_timeout* from now."""
-        latest = started + timeout
-        return cls(min(latest, monotonic() + idle_timeout), latest, timeout, idle_timeout)
+        latest, idle_at = started + timeout, monotonic() + idle_timeout
+        return cls(idle_at if idle_at < latest else latest, latest, timeout, idle_timeout)
 
     def on_progress(self, awaiting_usage: bool) -> None:
         """Start the wait for the next event. Raise TimeoutError if the attempt's time is up."""
         now, wait = monotonic(), self._idle_timeout
-        self.at = now + (min(wait, WAIT_FOR_USAGE) if awaiting_usage else wait)
+        self.at = now + (WAIT_FOR_USAGE if awaiting_usage and wait > WAIT_FOR_USAGE else wait)
         self._overdue = False
         if self.at > self._latest:
             self.at = self._latest

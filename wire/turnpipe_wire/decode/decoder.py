@@ -65,6 +65,10 @@ def member(parent: object, key: str) -> Any:
     return parent.get(key) if isinstance(parent, dict) else None
 
 
+def object_or_empty(value: object) -> Raw:
+    return value if type(value) is dict else {}
+
+
 class Decoder(ABC, Generic[EventT]):
     """Turns one reply into wire events. A subclass appends them to `events`."""
 

@@ -103,11 +103,11 @@ class ReplyReader:
         else:
             chunk = (head + chunk).removeprefix(BOM_UTF8).lstrip()
             self._head = chunk[:_HEAD_SIZE]
-            if BOM_UTF8.startswith(chunk):
-                return False
-            if chunk[0] in b"{[":
+            if chunk and chunk[0] in b"{[":
                 self._json.append(chunk)
                 return True
+            if BOM_UTF8.startswith(chunk):
+                return False
             self._splitter = SSESplitter()
         if frames := self._splitter.feed(chunk):
             self._head = None

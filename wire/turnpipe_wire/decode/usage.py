@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnpipe_wire.values.response import NO_USAGE, Billing, Usage
@@ -16,25 +17,24 @@ def count_or_none(value: Any) -> int | None:
     return int(value) if type(value) in _NUMBERS and 0 <= value < _MAX_COUNT else None
 
 
-class UsageTally:
+class UsageTally(Struct, gc=False):
     """What a reply has reported so far. It is up to date at any moment, so a cut loses nothing."""
 
-    __slots__ = ("_counts", "_input_excludes_cache", "billing")
-
-    def __init__(self, input_excludes_cache: bool = False) -> None:
-        self._input_excludes_cache = input_excludes_cache
-        self._counts: list[int] | None = None
-        self.billing: Billing | None = None
+    input_excludes_cache: bool
+    _counts: list[int] | None = None
+    billing: Billing | None = None
 
     def report(
         self, input: Any, output: Any, cached: Any, cache_write: Any, reasoning: Any, total: Any
     ) -> None:
         """Counts are restated, never added, and a missing or nonsensical one erases nothing."""
+        counts = self._counts or [0, 0, 0, 0, 0, 0]
         for position, count in enumerate((input, output, cached, cache_write, reasoning, total)):
-            if count is not None and type(count) in _NUMBERS and 0 <= count < _MAX_COUNT:
-                if self._counts is None:
-                    self._counts = [0] * 6
-                self._counts[position] = int(count)
+            if count is None:
+                continue
+            is_plain = type(count) is int and 0 <= count < _MAX_COUNT
+            if is_plain or (count := count_or_none(count)) is not None:
+                counts[position], self._counts = count, counts
 
     def bill(self, **facts: Any) -> None:
         """Note those fields of `Billing` that have a value."""
@@ -56,7 +56,7 @@ class UsageTally:
         if self._counts is None:
             return NO_USAGE
         prompt, output, cached, written, reasoning, total = self._counts
-        if self._input_excludes_cache:
+        if self.input_excludes_cache:
             prompt += cached + written
         if thinking_only_in_total and not reasoning:
             reasoning = max(0, total - prompt - output)

@@ -60,12 +60,14 @@ class HttpClient:
         logged = log.isEnabledFor(logging.DEBUG)
         if logged:
             log_request(request, self.endpoint, secrets)
-        transport = await self._pools.current() if self._pools else self._given
+        pools = self._pools
+        transport = (pools.current() or await pools.open()) if pools else self._given
         reply = await transport.send(request, secrets, deadline)
-        if encoding := reply.headers.pop(b"content-encoding", b"").strip().lower():
+        if b"content-encoding" in reply.headers:
+            encoding = reply.headers.pop(b"content-encoding").strip().lower()
             if encoding in (b"gzip", b"x-gzip"):
                 reply.body = GzipBody(reply.body)
-            elif encoding != b"identity":
+            elif encoding not in (b"", b"identity"):
                 reply.headers[b"content-encoding"] = encoding
         if logged:
             reply.body = LoggedBody(reply, secrets)

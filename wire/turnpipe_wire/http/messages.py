@@ -112,7 +112,10 @@ class ConnectError(ConnectionError):
 
 def read_headers(fields: dict[bytes, bytes]) -> dict[bytes, bytes]:
     """Pick the few headers that turnpipe reads, by their names in lower case."""
-    return {name: fields[spelling] for name, spelling in _spellings(tuple(fields))}
+    headers = {}
+    for name, spelling in _spellings(tuple(fields)):
+        headers[name] = fields[spelling]
+    return headers
 
 
 @lru_cache(maxsize=32)

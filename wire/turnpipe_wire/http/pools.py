@@ -15,10 +15,14 @@ class Pools:
         self._new_transport = new_transport
         self._pools: dict[object, _Pool] = {}
 
-    async def current(self) -> Transport:
+    def current(self) -> Transport | None:
+        """Return the running loop's transport, if it has one yet."""
+        pool = self._pools.get(_running_loop())
+        return pool[0] if pool else None
+
+    async def open(self) -> Transport:
+        """Give the running loop its transport."""
         loop = _running_loop()
-        if pool := self._pools.get(loop):
-            return pool[0]
         self._discard_dead_pools()
         transport = self._new_transport()
         closer = _close_at_shutdown(transport, self._pools, loop)
@@ -52,7 +56,4 @@ async def _close_at_shutdown(
 
 
 def _running_loop() -> object:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return anyio.lowlevel.current_token().native_token
+    return asyncio._get_running_loop() or anyio.lowlevel.current_token().native_token

@@ -1,7 +1,6 @@
 """A request, which is also the conversation so far."""
 
 from collections.abc import Sequence
-from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack, get_args
 
 from msgspec.structs import force_setattr, replace
@@ -161,19 +160,6 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
     def replace(self, **changes: Unpack[_Changes]) -> Self:
         """This request with some fields changed."""
         return replace(self, **changes)
-
-
-def with_defaults(
-    request: LLMRequest, model: str, reasoning_effort: str | None, max_output_tokens: int | None
-) -> LLMRequest:
-    """Fill in an LLM's defaults. Unlike `replace`, this does not check a long history again."""
-    request = copy(request)
-    force_setattr(request, "model", request.model or model)
-    if reasoning_effort and not request.reasoning_effort:
-        force_setattr(request, "reasoning_effort", reasoning_effort)
-    if max_output_tokens and request.max_output_tokens is None:
-        force_setattr(request, "max_output_tokens", max_output_tokens)
-    return request
 
 
 def call_ids(request: LLMRequest) -> set[str]:

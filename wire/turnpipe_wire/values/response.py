@@ -174,4 +174,8 @@ class LLMResponse(Value, frozen=True, omit_defaults=False):
         raise InvalidOutputError(problem, raw=text, code=code, request_id=self.request_id)
 
     def _texts(self, refusal: bool) -> list[str]:
-        return [m.text for m in self.output if isinstance(m, Message) and m.refusal == refusal]
+        texts = []
+        for item in self.output:
+            if isinstance(item, Message) and item.refusal == refusal:
+                texts.append(item.content if type(item.content) is str else item.text)
+        return texts

@@ -6,7 +6,7 @@ import msgspec
 
 from turnpipe_wire.apis.openai_logprobs import LogprobReader
 from turnpipe_wire.apis.openai_shared import citation
-from turnpipe_wire.decode.decoder import Decoder, member, text_or_none
+from turnpipe_wire.decode.decoder import Decoder, Raw, member, object_or_empty, text_or_none
 from turnpipe_wire.decode.signals import CallFragment, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.servers.finish_reasons import meaning_of
@@ -66,7 +66,10 @@ class ChatDecoder(Decoder[Chunk]):
 
     def on_event(self, event: Chunk, data: bytes) -> bool:
         # Usage comes first, because the reply is billed even if this chunk fails it.
-        progressed = self._on_usage(event.usage or member(event.x_groq, "usage"))
+        usage = event.usage or (event.x_groq and member(event.x_groq, "usage"))
+        progressed = type(usage) is dict and usage != self._usage
+        if progressed:
+            self._on_usage(usage)
         if event.error or event.object == "error" or event.type == "error":
             raise error_in_reply(data)
         is_kept = False
@@ -93,10 +96,12 @@ class ChatDecoder(Decoder[Chunk]):
 
     def on_body(self, data: bytes) -> None:
         body: Chunk = self.parse(data, self.event_parser)
+        has_message = False
         for choice in body.choices or ():
             choice.delta = None if choice.message else choice.delta
+            has_message = has_message or bool(choice.message or choice.delta)
         self.on_event(body, data)
-        if not any(choice.message or choice.delta for choice in body.choices or ()):
+        if not has_message:
             if self.state == "reading":
                 raise self.missing_field_error("choices", data)
             if self._reason() == "stop":
@@ -223,33 +228,30 @@ class ChatDecoder(Decoder[Chunk]):
             self._native_finish = text_or_none(choice.native_finish_reason) or self._native_finish
         self.state = "awaiting_usage"
 
-    def _on_usage(self, usage: Any) -> bool:
-        """Return whether the counts are new."""
-        if not isinstance(usage, dict) or usage == self._usage:
-            return False
+    def _on_usage(self, usage: Raw) -> None:
         self._usage = usage
-        prompt = usage.get("prompt_tokens_details")
+        prompt = object_or_empty(usage.get("prompt_tokens_details"))
         self.tally.report(
             input=usage.get("prompt_tokens"),
             output=usage.get("completion_tokens"),
-            cached=member(prompt, "cached_tokens")
+            cached=prompt.get("cached_tokens")
             or usage.get("prompt_cache_hit_tokens")
             or usage.get("num_cached_tokens")
             or usage.get("cached_tokens"),
-            cache_write=member(prompt, "cache_write_tokens")
-            or member(prompt, "cache_creation_input_tokens"),
+            cache_write=prompt.get("cache_write_tokens")
+            or prompt.get("cache_creation_input_tokens"),
             reasoning=member(usage.get("completion_tokens_details"), "reasoning_tokens")
             or usage.get("reasoning_tokens"),
             total=usage.get("total_tokens"),
         )
-        return True
 
     def _reason(self) -> Reason:
         reason = self.reason_for(self._finish)
         if self._refusal:
             return "refusal"
-        is_cut = reason == "stop" and meaning_of(self._native_finish) == "length"
-        return "length" if is_cut else reason
+        if self._native_finish and reason == "stop" and meaning_of(self._native_finish) == "length":
+            return "length"
+        return reason
 
 
 def _holds_more_than_deltas(delta: Delta) -> bool:

@@ -8,11 +8,11 @@ from turnpipe_wire.apis.openai_shared import (
     parameters_of,
     schema_format,
     short_cache_key,
-    wants_json_object,
 )
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.encode.tools import wire_tools
 from turnpipe_wire.errors import RequestError
+from turnpipe_wire.schema.hints import Schema
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
@@ -35,26 +35,24 @@ def encode(
             body["tool_choice"] = choice if choice in TOOL_MODES else _named(choice, request)
         if request.parallel_tool_calls is not None:
             body["parallel_tool_calls"] = request.parallel_tool_calls
-    if wants_json_object(request, target):
-        body["response_format"] = {"type": "json_object"}
-    elif request.schema is not None:
-        schema = schema_format(request.schema, target)
-        body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    for path, value in (
-        (profile.max_tokens_field, request.max_output_tokens),
-        (profile.effort_field, request.reasoning_effort),
-        (profile.show_reasoning_field, request.show_reasoning or None),
-        ("temperature", request.temperature),
-        ("top_p", request.top_p),
-        ("stop", request.stop or None),
-        (profile.seed_field, request.seed),
-        (
-            profile.cache_key_field,
-            short_cache_key(request.cache_key) if request.cache_key else None,
-        ),
-    ):
-        if value is not None and path:
-            _set(body, path, value)
+    if request.schema is not None:
+        body["response_format"] = _response_format(request.schema, target)
+    if request.max_output_tokens is not None:
+        _set(body, profile.max_tokens_field, request.max_output_tokens)
+    if request.reasoning_effort is not None:
+        _set(body, profile.effort_field, request.reasoning_effort)
+    if request.show_reasoning:
+        _set(body, profile.show_reasoning_field, True)
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
+    if request.top_p is not None:
+        body["top_p"] = request.top_p
+    if request.stop:
+        body["stop"] = request.stop
+    if request.seed is not None:
+        _set(body, profile.seed_field, request.seed)
+    if request.cache_key:
+        _set(body, profile.cache_key_field, short_cache_key(request.cache_key))
     if request.logprobs is not None:
         body["logprobs"] = True
         if request.logprobs:
@@ -64,6 +62,12 @@ def encode(
     if streaming:
         body["stream_options"] = {"include_usage": True}
     return body
+
+
+def _response_format(schema: Schema, target: Target) -> JsonObject:
+    if target.profile.structured_output == "json_object":
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": schema_format(schema, target)}
 
 
 def _check_reasoning_is_off(request: LLMRequest, rule: str) -> None:
@@ -97,7 +101,10 @@ def _named(name: str, request: LLMRequest) -> JsonObject:
     return {"type": kind, kind: {"name": name}}
 
 
-def _set(body: JsonObject, dotted_path: str, value: object) -> None:
+def _set(body: JsonObject, dotted_path: str | None, value: object) -> None:
+    """A profile gives no path for an option that its server does not need."""
+    if not dotted_path:
+        return
     *parents, key = dotted_path.split(".")
     for parent in parents:
         body = body.setdefault(parent, {})

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from turnpipe_wire.apis.openai_shared import (
     data_url,
     inline_file,
     joined_content,
     result_content,
 )
+from turnpipe_wire.decode.decoder import member
 from turnpipe_wire.encode.imported import imported_state, with_imported_parts
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.jsonio import encode as to_json
@@ -28,61 +31,87 @@ from turnpipe_wire.values.items import (
 from turnpipe_wire.values.media import Image
 
 
-class Turns:
+# Most of a long history is these, and a Struct is cheaper than a dict to build and to encode.
+class _Text(Struct, gc=False):
+    role: str
+    content: str
+
+
+class _Result(Struct, gc=False, tag_field="role", tag="tool"):
+    tool_call_id: str
+    content: str
+
+
+class _Function(Struct, gc=False):
+    name: str
+    arguments: str
+
+
+class Turns(Struct, gc=False):
     """Folds all that the model did in a turn into one assistant message."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._profile = target.profile
-        self._messages: list[JsonObject] = []
-        # Each of these messages is joined from several. That is done once, at the end.
-        self._joins: dict[int, tuple[JsonObject, list[Any]]] = {}
+    _target: Target
+    _messages: list[Any] = []
+    # Each of these messages is joined from several. That is done once, at the end.
+    _joins: dict[int, tuple[JsonObject, list[Any]]] = {}
 
-    def build(self, instructions: str | None, history: Sequence[Item]) -> list[JsonObject]:
-        """A long history is mostly plain text and results, so the loop writes those itself."""
-        messages, profile = self._messages, self._profile
+    def build(self, instructions: str | None, history: Sequence[Item]) -> list[Any]:
+        """A long history is mostly plain text, calls and results, so the loop writes those."""
+        messages, profile = self._messages, self._target.profile
         if instructions:
             messages.append({"role": "system", "content": instructions})
         has_rules_of_order = profile.assistant_after_results or profile.alternating_roles
-        always_has_reasoning = profile.replay_reasoning == "always"
-        turn: JsonObject | None = None
+        turn: JsonObject | None = None  # This is the model's message, until another role speaks.
         item: Any
-        for item in (*history, None):
+        for item in history:
             kind = type(item)
-            if turn and (
-                kind is ToolResult or item is None or (kind is Message and item.role != "assistant")
-            ):
-                if turn["content"] or "tool_calls" in turn:
-                    if always_has_reasoning:
-                        turn.setdefault("reasoning_content", "")
-                    messages.append(turn)
-                turn = None
             if kind is ToolResult:
-                content = item.content
+                content, turn = item.content, None
                 if item.is_error or type(content) is not str:
                     content = text_of(result_content(item))
-                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": content})
-            elif kind is Message:
-                is_plain = type(item.content) is str and not item.opaque
-                if item.role == "user" and is_plain and not has_rules_of_order:
-                    messages.append({"role": "user", "content": item.content})
-                elif item.role != "assistant":
-                    self._add_message(item)
-                elif is_plain and not turn:
-                    turn = {"role": "assistant", "content": item.content or None}
+                messages.append(_Result(item.call_id, content))
+            elif kind is Message and item.role != "assistant":
+                content, turn = item.content, None
+                is_plain = type(content) is str and not (item.opaque or has_rules_of_order)
+                if is_plain and item.role == "user":
+                    messages.append(_Text("user", content))
                 else:
-                    turn = turn or {"role": "assistant", "content": None}
-                    self._extend_content(turn, item.text)
-                    turn |= imported_state(item, self._target)
-            elif kind is ToolCall or kind is CustomToolCall:
-                turn = turn or {"role": "assistant", "content": None}
-                turn.setdefault("tool_calls", []).append(self._call(item))
-            elif kind is Reasoning:
-                turn = turn or {"role": "assistant", "content": None}
-                self._restore_reasoning(turn, item)
+                    self._add_message(item)
+            elif turn is None and kind is ToolCall:
+                turn = {"role": "assistant", "content": None, "tool_calls": [self._call(item)]}
+                messages.append(turn)
+            elif (
+                turn is None
+                and kind is Message
+                and type(content := item.content) is str
+                and content
+                and not item.opaque
+            ):
+                turn = {"role": "assistant", "content": content}
+                messages.append(turn)
+            else:
+                turn = self._extended(turn or {"role": "assistant", "content": None}, item)
         for message, contents in self._joins.values():
             message["content"] = joined_content(contents, "text")
+        if profile.replay_reasoning == "always":
+            for message in messages:
+                if member(message, "role") == "assistant":
+                    message.setdefault("reasoning_content", "")
         return messages
+
+    def _extended(self, turn: JsonObject, item: Item) -> JsonObject:
+        """Add *item* to the model's message, which is sent only if it has text or a call."""
+        if type(item) is Message:
+            self._extend_content(turn, item.text)
+            turn |= imported_state(item, self._target)
+        elif type(item) is Reasoning:
+            self._restore_reasoning(turn, item)
+        elif isinstance(item, Call):
+            turn.setdefault("tool_calls", []).append(self._call(item))
+        messages = self._messages
+        if (turn["content"] or "tool_calls" in turn) and not (messages and messages[-1] is turn):
+            messages.append(turn)
+        return turn
 
     def _join(self, message: JsonObject, content: Any) -> None:
         self._joins.setdefault(id(message), (message, [message["content"]]))[1].append(content)
@@ -95,8 +124,8 @@ class Turns:
             if type(content := message.content) is str:
                 self._add_user(content)
             else:
-                self._add_user([_part(part, self._profile) for part in content if part])
-        elif len(messages) == 1 and messages[0]["role"] == "system":
+                self._add_user([_part(part, self._target.profile) for part in content if part])
+        elif len(messages) == 1 and member(messages[0], "role") == "system":
             self._join(messages[0], message.text)  # Some templates allow only one.
         else:
             messages.append({"role": "system", "content": message.text})
@@ -104,7 +133,7 @@ class Turns:
     def _add_imported(self, message: Message, state: JsonObject) -> None:
         content: Any = message.content
         if type(content) is not str or "content" in state:
-            content = with_imported_parts(message, state, lambda part: _part(part, self._profile))
+            content = with_imported_parts(message, state, lambda p: _part(p, self._target.profile))
         if message.role == "user":
             self._add_user(content)
         else:
@@ -112,10 +141,10 @@ class Turns:
         self._messages[-1] |= state
 
     def _add_user(self, content: str | list[JsonObject]) -> None:
-        messages, profile = self._messages, self._profile
-        if profile.assistant_after_results and messages and messages[-1]["role"] == "tool":
-            messages.append({"role": "assistant", "content": profile.assistant_after_results})
-        if profile.alternating_roles and messages and messages[-1]["role"] == "user":
+        messages, profile = self._messages, self._target.profile
+        if profile.assistant_after_results and messages and type(messages[-1]) is _Result:
+            messages.append(_Text("assistant", profile.assistant_after_results))
+        if profile.alternating_roles and messages and member(messages[-1], "role") == "user":
             self._join(messages[-1], content)
         else:
             messages.append({"role": "user", "content": content})
@@ -128,7 +157,7 @@ class Turns:
 
     def _restore_reasoning(self, turn: JsonObject, reasoning: Reasoning) -> None:
         opaque = reasoning.opaque
-        if not self._target.issued(opaque) or self._profile.replay_reasoning == "never":
+        if not self._target.issued(opaque) or self._target.profile.replay_reasoning == "never":
             return
         turn.update(opaque.data)
         field = turn.pop("field", None)
@@ -143,11 +172,11 @@ class Turns:
         if own and isinstance(call, CustomToolCall):
             custom = {"name": call.name, "input": call.input}
             return {"id": call.id, "type": "custom", "custom": custom}
-        function = {"name": call.name, "arguments": to_json(call.arguments).decode()}
+        function = _Function(call.name, to_json(call.arguments).decode())
         wire: JsonObject = {"id": call.id, "type": "function", "function": function}
         if own:
             wire.update(own.data)
-        elif signature := self._profile.stand_in_signature:
+        elif signature := self._target.profile.stand_in_signature:
             wire["extra_content"] = {"google": {"thought_signature": signature}}
         return wire
 

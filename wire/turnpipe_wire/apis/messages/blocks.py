@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from turnpipe_wire.decode.decoder import Raw, member, text_or_none
 from turnpipe_wire.values.items import Citation, HostedToolCall, Message, Opaque, OutputItem
@@ -12,17 +12,17 @@ class Block(Struct):
     kind: str
     label: int
     raw: Raw
-    pieces: list[str] = field(default_factory=list)
-    more: dict[str, list[Any]] = field(default_factory=dict)  # Other fields that stream.
+    pieces: list[str] = []
+    more: dict[str, list[Any]] = {}  # Other fields that stream.
     stopped: bool = False
     item: OutputItem | None = None  # Hosted work or an unknown block, once it is whole.
 
 
 def message(blocks: list[Block], issuer: str) -> Message:
     """A cited answer is many small blocks, which are one message."""
-    texts = ["".join(block.pieces) for block in blocks]
-    citations, start = [], 0
-    for block, text in zip(blocks, texts, strict=True):
+    texts, citations, start = [], [], 0
+    for block in blocks:
+        texts.append(text := "".join(block.pieces))
         given = block.raw.get("citations")
         for source in *(given if type(given) is list else ()), *block.more.get("citations", ()):
             if isinstance(source, dict):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -33,6 +34,7 @@ _CONTENT_DELTAS: dict[str | None, tuple[str, type[PlainText | PlainThinking | Pl
     "thinking_delta": ("thinking", PlainThinking),
     "input_json_delta": ("partial_json", PlainInput),
 }
+_kind_of = attrgetter("kind")
 _READ = {"error", "message_start", "message_delta", "message_stop"} | {
     f"content_block_{step}" for step in ("start", "delta", "stop")
 }
@@ -118,7 +120,7 @@ class MessagesDecoder(Decoder[Event]):
 
     def output(self) -> list[DraftItem]:
         output: list[DraftItem] = []
-        for kind, run in groupby(self._blocks, lambda block: block.kind):
+        for kind, run in groupby(self._blocks, _kind_of):
             if kind != "text":
                 output += filter(None, map(self._item, run))
             elif (message := blocks.message(list(run), self.issuer)).content:

@@ -66,7 +66,11 @@ class Turns:
                 else:
                     new = self._message_blocks(item)
             elif kind is ToolResult:
-                speaker, new = "user", [self._result(item)]
+                speaker, content = "user", item.content
+                if type(content) is str and content and not (item.is_error or content.isspace()):
+                    new = [{"type": "tool_result", "tool_use_id": item.call_id, "content": content}]
+                else:
+                    new = [self._result(item)]
                 if toolsets and item.call_id in toolsets:
                     new[0]["toolset_name"] = toolsets[item.call_id]
             elif kind is ToolCall or kind is CustomToolCall:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnpipe_wire.apis.openai_logprobs import LogprobReader
-from turnpipe_wire.decode.decoder import Decoder, Raw, member, text_or_none
+from turnpipe_wire.decode.decoder import Decoder, Raw, member, object_or_empty, text_or_none
 from turnpipe_wire.decode.signals import CallFragment, CallSlot, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.errors.classify import error_in_reply, malformed
@@ -37,6 +37,7 @@ _ITEM_EVENTS = ("response.output_item.added", "response.output_item.done")
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 _READ = {*DELTAS, *_ARGUMENTS_DONE, *_ITEM_EVENTS, *_TERMINAL, "error"}
 _STATUSES = ("completed", "incomplete", "failed", "cancelled", "queued", "in_progress")
+_KNOWN_KINDS = {"message", *CALLS, *HOSTED}
 _SEARCHES = ("search", None)  # Opening a page is free.
 _NO_PROGRESS = ("response.in_progress", "response.queued", "response.keepalive", "response.ping")
 
@@ -151,12 +152,11 @@ class ResponsesDecoder(Decoder[Event]):
         return output
 
     def end(self) -> ReplyEnd:
-        refused = [slot for slot in self._slots.ordered if slot.refusal]
-        end = ReplyEnd(self.output(), "refusal" if refused else self._reason, self._raw_finish)
-        if self._logprob_reader:
-            tokens = (token for slot in self._slots.ordered for token in slot.logprobs)
-            end = replace(end, logprobs=tuple(tokens))
-        return end
+        reason, logprobs = self._reason, []
+        for slot in self._slots.ordered:
+            reason = "refusal" if slot.refusal else reason
+            logprobs += slot.logprobs
+        return ReplyEnd(self.output(), reason, self._raw_finish, tuple(logprobs))
 
     def _on_logprobs(self, slot: Slot, entries: Any) -> None:
         self._logprob_reader = self._logprob_reader or LogprobReader()
@@ -255,12 +255,12 @@ class ResponsesDecoder(Decoder[Event]):
         if response.service_tier:
             self.tally.note_service_tier(response.service_tier)
         if isinstance(usage := response.usage, dict):
-            prompt = usage.get("input_tokens_details")
+            prompt = object_or_empty(usage.get("input_tokens_details"))
             self.tally.report(
                 input=usage.get("input_tokens"),
                 output=usage.get("output_tokens"),
-                cached=member(prompt, "cached_tokens"),
-                cache_write=member(prompt, "cache_write_tokens"),
+                cached=prompt.get("cached_tokens"),
+                cache_write=prompt.get("cache_write_tokens"),
                 reasoning=member(usage.get("output_tokens_details"), "reasoning_tokens"),
                 total=None,
             )
@@ -273,7 +273,8 @@ class ResponsesDecoder(Decoder[Event]):
             problem = f"the response {self.id} is only {status}: background mode is not supported"
             raise ProviderError(problem, status=200, code=status)
         self._merge([_typed(item) for item in response.output or ()])
-        self._raw_finish = text_or_none(member(response.incomplete_details, "reason")) or status
+        details = response.incomplete_details
+        self._raw_finish = (details and text_or_none(member(details, "reason"))) or status
         if self._raw_finish == "content_filter":
             self._reason = "refusal"
         elif status == "incomplete":
@@ -305,7 +306,7 @@ class ResponsesDecoder(Decoder[Event]):
             elif not slot.done and native.awaits_client(slot.item):
                 self._close(slot, slot.item | {"status": "incomplete"})
         for slot in slots.ordered[-1:]:
-            is_known = slot.kind in CALLS or slot.kind in HOSTED or slot.is_native_call
+            is_known = slot.kind in _KNOWN_KINDS or slot.is_native_call
             if slot.done and not is_known and native.looks_unanswered(slot.item):
                 self._on_native_call(slot, slot.item)
 

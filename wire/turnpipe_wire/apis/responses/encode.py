@@ -8,10 +8,10 @@ from turnpipe_wire.apis.openai_shared import (
     parameters_of,
     schema_format,
     short_cache_key,
-    wants_json_object,
 )
 from turnpipe_wire.encode.post import JsonObject
 from turnpipe_wire.encode.tools import wire_tools
+from turnpipe_wire.schema.hints import Schema
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import Item
 from turnpipe_wire.values.request import TOOL_MODES, LLMRequest
@@ -49,10 +49,8 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Json
             body["tool_choice"] = _tool_choice(request.tool_choice, request.tools)
         if request.parallel_tool_calls is not None:
             body["parallel_tool_calls"] = request.parallel_tool_calls
-    if wants_json_object(request, target):
-        body["text"] = {"format": {"type": "json_object"}}
-    elif request.schema is not None:
-        body["text"] = {"format": {"type": "json_schema", **schema_format(request.schema, target)}}
+    if request.schema is not None:
+        body["text"] = {"format": _text_format(request.schema, target)}
     if request.reasoning_effort:
         body["reasoning"] = {"effort": request.reasoning_effort}
     if request.show_reasoning and target.model.reasons:
@@ -61,10 +59,19 @@ def encode(request: LLMRequest, history: Sequence[Item], target: Target) -> Json
         body["prompt_cache_key"] = short_cache_key(request.cache_key)
     if target.model.caches_when_asked:
         add_cache_mark(body, request, target)
-    for option in "max_output_tokens", "temperature", "top_p":
-        if (value := getattr(request, option)) is not None:
-            body[option] = value
+    if request.max_output_tokens is not None:
+        body["max_output_tokens"] = request.max_output_tokens
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
+    if request.top_p is not None:
+        body["top_p"] = request.top_p
     return body
+
+
+def _text_format(schema: Schema, target: Target) -> JsonObject:
+    if target.profile.structured_output == "json_object":
+        return {"type": "json_object"}
+    return {"type": "json_schema", **schema_format(schema, target)}
 
 
 def _tool(tool: Tool | CustomTool | WebSearch | ImageGeneration, target: Target) -> JsonObject:

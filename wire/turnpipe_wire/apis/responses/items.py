@@ -64,7 +64,11 @@ def reasoning_text(item: Raw, streamed_as: str | None) -> str:
 
 
 def picked(item: Raw, *keys: str) -> Raw:
-    return {key: item[key] for key in keys if item.get(key)}
+    found = {}
+    for key in keys:
+        if value := item.get(key):
+            found[key] = value
+    return found
 
 
 def message(item: Raw, text: str, issuer: str, bound_to: str | None) -> Message:
@@ -108,11 +112,13 @@ def _citations(item: Raw, issuer: str) -> tuple[Citation, ...]:
     found = []
     offset = 0
     for part in parts:
-        notes = member(part, "annotations")
+        if type(part) is not dict:
+            continue
+        notes, text = part.get("annotations"), part.get("text")
         for note in notes if isinstance(notes, list) else ():
             if isinstance(note, dict):
                 # The parts go back as one, so the positions move.
                 moved = {k: v + offset for k, v in note.items() if "index" in k and type(v) is int}
                 found.append(citation(note, offset, Opaque(issuer, note | moved)))
-        offset += len(text_or_none(member(part, "text")) or "")
+        offset += len(text) if type(text) is str else 0
     return tuple(found)

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from turnpipe_wire.decode.decoder import Raw
 from turnpipe_wire.errors.limits import MAX_ITEMS, over_limit
@@ -21,13 +21,13 @@ class Slot(Struct, eq=False):
     index: int | None
     item: Raw
     done: bool = False
-    pieces: list[str] = field(default_factory=list)  # Its text, or a call's arguments.
-    refusal: list[str] = field(default_factory=list)
+    pieces: list[str] = []  # Its text, or a call's arguments.
+    refusal: list[str] = []
     channel: str | None = None  # The type of the events that its reasoning comes in.
-    parts: dict[str, dict[str, Raw]] = field(default_factory=dict)  # Finished ones, by field.
+    parts: dict[str, dict[str, Raw]] = {}  # Finished ones, by field.
     hosted: HostedToolCall | None = None
     is_native_call: bool = False
-    logprobs: list[TokenLogprob] = field(default_factory=list)
+    logprobs: list[TokenLogprob] = []
 
     def is_named(self, name: str | None) -> bool:
         """False only when both have a name, and they differ."""
@@ -91,7 +91,11 @@ class Slots:
 
 
 def _names(item: Raw) -> list[str]:
-    return [name for name in (item.get("call_id"), item.get("id")) if name and type(name) is str]
+    names = []
+    for name in item.get("call_id"), item.get("id"):
+        if name and type(name) is str:
+            names.append(name)
+    return names
 
 
 def _same_call(slot: Slot, item: Raw) -> bool:

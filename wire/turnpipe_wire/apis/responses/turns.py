@@ -16,6 +16,7 @@ from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
+    Call,
     Content,
     CustomToolCall,
     HostedToolCall,
@@ -38,7 +39,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
     """Reasoning goes back only with what followed it, and item ids only with their reasoning."""
     wire: list[JsonObject] = []
     custom_calls = set()
-    takes_custom_calls = "custom" in target.profile.tool_kinds
+    issuer, takes_custom_calls = target.issuer, "custom" in target.profile.tool_kinds
     answers: dict[str, JsonObject] = {}  # These answer calls of the provider's own tools.
     results: dict[str, ToolResult] | None = None
     reasoning: list[JsonObject] = []  # Waits for an item to follow it.
@@ -66,7 +67,17 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             if reasoning_id or reasoning:
                 reasoning, reasoning_id = [], None
             continue
-        own = item.opaque if item.opaque and target.issued(item.opaque) else None
+        own = item.opaque
+        if own and own.origin != issuer and not target.issued(own):
+            own = None
+        if own is None and not reasoning:  # Most of a long history needs none of the rules below.
+            if kind is ToolCall:
+                wire.append(_function_call(item))
+                continue
+            if kind is Message and not (wire and "name" in wire[-1]):
+                if text := item.content if type(item.content) is str else item.text:
+                    wire.append({"type": "message", "role": "assistant", "content": text})
+                continue
         if kind is Reasoning:
             if own and _can_replay(own, target):
                 reasoning.append({"summary": [], **own.data})
@@ -82,13 +93,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
                 intact = False
             own = None
         if kind is ToolCall or (kind is CustomToolCall and not (own or takes_custom_calls)):
-            arguments = to_json(item.arguments).decode()
-            entry = entry or {
-                "type": "function_call",
-                "call_id": item.id,
-                "name": item.name,
-                "arguments": arguments,
-            }
+            entry = entry or _function_call(item)
         elif kind is CustomToolCall:
             custom_calls.add(item.id)
             call = {"call_id": item.id, "name": item.name, "input": item.input}
@@ -129,6 +134,11 @@ def alternating(
             run = [run[0] | {"content": joined_content([i["content"] for i in run], text_type)}]
         joined += run
     return "\n\n".join(dropwhile(lambda text: not text, texts)) or None, joined
+
+
+def _function_call(call: Call) -> JsonObject:
+    arguments = to_json(call.arguments).decode()
+    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
 
 
 def _before_calls(wire: list[JsonObject]) -> int:

@@ -36,6 +36,8 @@ _Parsing: TypeAlias = Literal["unasked", "reply", "complete", "complete_and_reus
 class Connection(ABC):
     """Whoever waits past a deadline gets TimeoutError. Any other fault is another OSError."""
 
+    _write: Callable[[bytes | memoryview], None]  # A subclass sets this.
+
     def __init__(self, sock: Any) -> None:
         self.socket = sock
         self._readable = _readiness_check(sock.fileno())
@@ -62,15 +64,12 @@ class Connection(ABC):
         """Return all of the body that has arrived, or nothing at its end."""
 
     @abstractmethod
-    def _write(self, data: bytes | memoryview) -> None: ...
+    def release(self) -> bool:
+        """End the exchange. Return whether the connection can take another."""
 
     @abstractmethod
     def _has_room(self) -> bool:
         """Whether to write more now. If not, the subclass calls `_continue_upload` later."""
-
-    @abstractmethod
-    def _is_behind(self) -> bool:
-        """Whether bytes of this exchange are still to be sent or read."""
 
     @abstractmethod
     def _abort(self) -> None:
@@ -103,21 +102,6 @@ class Connection(ABC):
             self._continue_upload()
         return self.read(deadline)
 
-    def release(self) -> bool:
-        """End the exchange. True if the connection can take another."""
-        self._phase = "idle"
-        if (
-            self._error
-            or self._parsing != "complete_and_reusable"
-            or self._upload
-            or self._is_behind()
-        ):
-            self.close()
-            return False
-        self._chunks.clear()
-        self.idle_until = monotonic() + KEEP_ALIVE
-        return True
-
     def is_fresh(self) -> bool:
         """The event loop may not have seen the server close, so this asks the socket itself."""
         return not (self._error or monotonic() > self.idle_until or self._readable())
@@ -132,6 +116,16 @@ class Connection(ABC):
         self._wake_pending = False
         self.status = self._framing = 0
         self._chunks.clear()
+
+    def _end_exchange(self, is_behind: bool) -> bool:
+        """*is_behind* says that bytes of this exchange are still to be sent or read."""
+        self._phase = "idle"
+        if self._error or self._parsing != "complete_and_reusable" or self._upload or is_behind:
+            self.close()
+            return False
+        self._chunks.clear()
+        self.idle_until = monotonic() + KEEP_ALIVE
+        return True
 
     def _continue_upload(self) -> None:
         size = _TLS_PIECE if self._tls else _PLAIN_PIECE

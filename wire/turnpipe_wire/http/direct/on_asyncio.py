@@ -78,27 +78,22 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             return _at_once(self._take())
         if self._error:
             raise self._error
-        self._waiter, self._deadline = asyncio.Future(), deadline
+        self._waiter, self._deadline = asyncio.Future(loop=self._loop), deadline
         if self._timer is None or deadline < self._timer_due:
             self._arm()
         return self._waiter
 
     def release(self) -> bool:
-        if not super().release():
+        is_behind = self._unread > _HIGH_WATER or self._transport.get_write_buffer_size() > 0
+        if not self._end_exchange(is_behind):
             return False
         self._deadline = self.idle_until
         if self._timer is None or self._deadline < self._timer_due:
             self._arm()
         return True
 
-    def _write(self, data: bytes | memoryview) -> None:
-        self._transport.write(data)
-
     def _has_room(self) -> bool:
         return not (self._is_writing_paused or self._transport.is_closing())
-
-    def _is_behind(self) -> bool:
-        return self._unread > _HIGH_WATER or self._transport.get_write_buffer_size() > 0
 
     def _abort(self) -> None:
         if self._timer:
@@ -130,6 +125,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._write = self._transport.write
 
     def pause_writing(self) -> None:
         self._is_writing_paused = True
@@ -148,7 +144,7 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             return
         waiter = self._waiter
         if waiter and not waiter.done():
-            waiter.set_result(self._take())
+            _resume(waiter, self._take())
         else:
             self._unread += nbytes
             if self._unread > _HIGH_WATER and not self._error:
@@ -166,6 +162,22 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         self._on_lost(self)
         self._waiter = None
         del self._parser  # It refers back to this object.
+
+
+def _resume(waiter: asyncio.Future[bytes], data: bytes) -> None:
+    """Give *data* to the task that waits for it, and let that task run now.
+
+    `set_result` alone would leave the task to the event loop's next round, which costs a system
+    call and a fifteenth of a small call's CPU. Only the loop's own callbacks may call this, since
+    no other task is running in those. If asyncio stops showing a future's callbacks, the task
+    just runs in the next round.
+    """
+    for wake, context in getattr(waiter, "_callbacks", None) or ():
+        waiter.remove_done_callback(wake)
+        waiter.set_result(data)
+        context.run(wake, waiter)
+        return
+    waiter.set_result(data)
 
 
 async def _at_once(data: bytes) -> bytes:

@@ -16,7 +16,7 @@ class TrioTransport(DirectTransport):
     def _reuse(self) -> Connection | None:
         """No timer closes an idle connection here, so those that have expired go first."""
         now = monotonic()
-        for expired in list(takewhile(lambda idle: idle.idle_until < now, self._idle)):
+        for expired in list(takewhile(lambda idle: idle.idle_until < now, self.idle)):
             expired.close()
         return super()._reuse()
 
@@ -34,6 +34,7 @@ class _Connection(Connection):
         super().__init__(stream.socket)
         self._on_lost = on_lost
         self._unsent: list[memoryview] = []
+        self._write = self._queue
 
     async def read(self, deadline: float) -> bytes:
         while not (self._chunks or self._wake_pending):
@@ -83,14 +84,14 @@ class _Connection(Connection):
         while self._unsent:
             await self._send_some()
 
-    def _write(self, data: bytes | memoryview) -> None:
+    def release(self) -> bool:
+        return self._end_exchange(is_behind=bool(self._unsent))
+
+    def _queue(self, data: bytes | memoryview) -> None:
         self._unsent.append(memoryview(data))
 
     def _has_room(self) -> bool:
         return not self._unsent
-
-    def _is_behind(self) -> bool:
-        return bool(self._unsent)
 
     def _abort(self) -> None:
         self.socket.close()

@@ -3,7 +3,10 @@
 import socket
 import ssl
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from time import monotonic
+
+from msgspec import Struct
 
 from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.http.endpoint import Endpoint
@@ -18,15 +21,12 @@ if hasattr(socket, "TCP_KEEPIDLE"):  # A NAT forgets a call that is silent for m
     SOCKET_OPTIONS.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
 
 
-class _Lease:
+class _Lease(Struct):
     """A connection, as the body of the one reply that it is lent for."""
 
-    __slots__ = ("_connection", "_transport", "read")
-
-    def __init__(self, connection: Connection, transport: "DirectTransport") -> None:
-        self._connection: Connection | None = connection
-        self._transport = transport
-        self.read = connection.read
+    read: Callable[[float], Awaitable[bytes]]
+    _connection: Connection | None
+    _transport: "DirectTransport"
 
     def abort(self) -> None:
         if self._connection:
@@ -34,8 +34,12 @@ class _Lease:
 
     async def aclose(self, reuse: bool = True) -> None:
         connection, self._connection = self._connection, None
-        if connection:
-            self._transport.take_back(connection, reuse)
+        if connection is None:
+            return
+        if not reuse or self._transport.is_closed:
+            connection.close()
+        elif connection.release():
+            self._transport.idle[connection] = None
 
 
 class DirectTransport(ABC):
@@ -44,8 +48,8 @@ class DirectTransport(ABC):
     def __init__(self, endpoint: Endpoint, proxy: Proxy | None) -> None:
         self._endpoint, self._proxy = endpoint, proxy
         self._tls = tls_for(endpoint)
-        self._closed = False
-        self._idle: dict[Connection, None] = {}
+        self.is_closed = False
+        self.idle: dict[Connection, None] = {}
 
     async def send(self, request: HttpRequest, secrets: Secrets, deadline: float) -> HttpReply:
         connection = self._reuse() or await self._connect(deadline)
@@ -54,37 +58,32 @@ class DirectTransport(ABC):
         except BaseException:
             connection.close()
             raise
-        lease = _Lease(connection, self)
+        lease = _Lease(connection.read, connection, self)
         return HttpReply(connection.status, connection.fields, connection.headers, lease)
 
-    def take_back(self, connection: Connection, reuse: bool) -> None:
-        if self._closed or not reuse:
-            connection.close()
-        elif connection.release():
-            self._idle[connection] = None
-
     async def aclose(self) -> None:
-        self._closed = True
-        while self._idle:
-            self._idle.popitem()[0].close()
+        self.is_closed = True
+        while self.idle:
+            self.idle.popitem()[0].close()
 
     def discard(self) -> None:
-        while self._idle:
-            self._idle.popitem()[0].socket.close()
+        while self.idle:
+            self.idle.popitem()[0].socket.close()
 
     @abstractmethod
     async def _dial(self, host: str, port: int, deadline: float) -> Connection:
         """Open a TCP connection, which calls `_forget` once it is closed."""
 
     def _head(self, request: HttpRequest) -> bytes:
-        target = request.url[len(self._endpoint.origin) :]
-        fields = "\r\n".join(map(": ".join, request.headers.items()))
+        head = f"{request.method} {request.url.removeprefix(self._endpoint.origin)} HTTP/1.1\r\n"
+        for name, value in request.headers.items():
+            head += f"{name}: {value}\r\n"
         length = f"content-length: {len(request.body)}\r\n" if request.method != "GET" else ""
-        return f"{request.method} {target} HTTP/1.1\r\n{fields}\r\n{length}\r\n".encode()
+        return f"{head}{length}\r\n".encode()
 
     def _reuse(self) -> Connection | None:
-        while self._idle:
-            connection, _ = self._idle.popitem()
+        while self.idle:
+            connection, _ = self.idle.popitem()
             if connection.is_fresh():
                 return connection
             connection.close()
@@ -121,4 +120,4 @@ class DirectTransport(ABC):
         await connection.start_tls(self._tls, self._endpoint.host, deadline)
 
     def _forget(self, connection: Connection) -> None:
-        self._idle.pop(connection, None)
+        self.idle.pop(connection, None)
