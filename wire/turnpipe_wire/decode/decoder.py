@@ -11,7 +11,8 @@ A fault in any state leads to `failed`. Bytes count only while `reading` or `awa
 Each event is parsed by the first of three parsers that takes it:
 
 1. `delta_parser` takes only a plain delta, which is most of a stream. Its type has no open-ended
-   field, so what it takes needs no check of depth or size.
+   field, so what it takes needs no check of depth or size. A refusal is costly, so it is tried
+   only on events whose name is among `delta_lines`.
 2. `event_parser` takes any valid event, once its values have been counted.
 3. The lenient parser takes what is not quite JSON. It is slow, so it counts for more.
 """
@@ -69,11 +70,18 @@ def object_or_empty(value: object) -> Raw:
     return value if type(value) is dict else {}
 
 
+def name_lines(*names: str) -> frozenset[bytes]:
+    """Return each way to write the `event:` line for these names. A server may also write none."""
+    lines = [f"event:{space}{name}".encode() for name in names for space in ("", " ")]
+    return frozenset([b"", *lines])
+
+
 class Decoder(ABC, Generic[EventT]):
     """Turns one reply into wire events. A subclass appends them to `events`."""
 
     event_parser: ClassVar[msgspec.json.Decoder[Any]]
     delta_parser: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(None)
+    delta_lines: ClassVar[frozenset[bytes]] = frozenset()
     terminal_signal: ClassVar[str]
     input_excludes_cache: ClassVar[bool] = False
 
@@ -125,11 +133,11 @@ class Decoder(ABC, Generic[EventT]):
 
     def feed(self, frames: list[tuple[bytes, bytes]]) -> bool:
         """Take events as `SSESplitter` gives them. Return whether any of them shows progress."""
-        progressed = False
+        progressed, delta_lines, parse_delta = False, self.delta_lines, self.delta_parser.decode
         for name_line, data in frames:
-            if self._misses < _MAX_MISSES and name_line not in _ERROR_LINES:
+            if name_line in delta_lines and self._misses < _MAX_MISSES:
                 try:
-                    delta = self.delta_parser.decode(data)
+                    delta = parse_delta(data)
                 except (ValueError, RecursionError):
                     self._misses += 1
                 else:

@@ -1,6 +1,7 @@
 """A request, which is also the conversation so far."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack, get_args
 
 from msgspec.structs import force_setattr, replace
@@ -119,7 +120,9 @@ class LLMRequest(_Conversation, frozen=True, kw_only=True):
 
     def add(self, *items: Item | str) -> Self:
         """This request with *items* appended. A str is a user message."""
-        return replace(self, input=(*self.input, *items))
+        longer = copy(self)  # `replace` would check all of a long history again.
+        force_setattr(longer, "input", self.input + _items(items))
+        return longer
 
     def then(self, response: LLMResponse, *items: Item | str) -> Self:
         """The next turn's request: the response's output and then *items* are appended."""

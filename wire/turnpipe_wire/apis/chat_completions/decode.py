@@ -6,7 +6,14 @@ import msgspec
 
 from turnpipe_wire.apis.openai_logprobs import LogprobReader
 from turnpipe_wire.apis.openai_shared import citation
-from turnpipe_wire.decode.decoder import Decoder, Raw, member, object_or_empty, text_or_none
+from turnpipe_wire.decode.decoder import (
+    Decoder,
+    Raw,
+    member,
+    name_lines,
+    object_or_empty,
+    text_or_none,
+)
 from turnpipe_wire.decode.signals import CallFragment, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.servers.finish_reasons import meaning_of
@@ -23,6 +30,7 @@ MAX_ID_LENGTH = 40
 class ChatDecoder(Decoder[Chunk]):
     event_parser = msgspec.json.Decoder(Chunk)
     delta_parser = msgspec.json.Decoder(PlainChunk)
+    delta_lines = name_lines("message", "chat.completion.chunk")
     terminal_signal = (
         "a finish_reason (if this server never sends one, set the profile option "
         "accept_done_without_finish)"
@@ -57,8 +65,10 @@ class ChatDecoder(Decoder[Chunk]):
     def on_plain_delta(self, chunk: PlainChunk) -> None:
         choice = chunk.choices[0]
         if choice.index == self._choice or self._is_first(choice.index):
-            self._on_text(choice.delta)
-            if calls := choice.delta.tool_calls:
+            delta = choice.delta
+            if delta.content or delta.reasoning_content or delta.reasoning:
+                self._on_text(delta)
+            if calls := delta.tool_calls:
                 self._has_calls = True
                 self.events.append(CallFragment(calls[0].index, calls[0].function.arguments))
         if not self.model or self._choice is None:

@@ -8,7 +8,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from turnpipe_wire.decode.decoder import Decoder, NotJSONError, Raw, member, text_or_none
+from turnpipe_wire.decode.decoder import (
+    Decoder,
+    NotJSONError,
+    Raw,
+    member,
+    name_lines,
+    text_or_none,
+)
 from turnpipe_wire.decode.signals import CallFragment, CallSlot, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors.classify import error_in_reply, malformed
 from turnpipe_wire.errors.limits import MAX_ITEMS, over_limit
@@ -43,6 +50,7 @@ _READ = {"error", "message_start", "message_delta", "message_stop"} | {
 class MessagesDecoder(Decoder[Event]):
     event_parser = msgspec.json.Decoder(Event)
     delta_parser = msgspec.json.Decoder(PlainEvent)
+    delta_lines = name_lines("content_block_delta")
     terminal_signal = "message_stop"
     input_excludes_cache = True
 

@@ -10,7 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from turnpipe_wire.apis.openai_logprobs import LogprobReader
-from turnpipe_wire.decode.decoder import Decoder, Raw, member, object_or_empty, text_or_none
+from turnpipe_wire.decode.decoder import (
+    Decoder,
+    Raw,
+    member,
+    name_lines,
+    object_or_empty,
+    text_or_none,
+)
 from turnpipe_wire.decode.signals import CallFragment, CallSlot, DraftItem, Reason, ReplyEnd
 from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.errors.classify import error_in_reply, malformed
@@ -45,6 +52,7 @@ _NO_PROGRESS = ("response.in_progress", "response.queued", "response.keepalive",
 class ResponsesDecoder(Decoder[Event]):
     event_parser = msgspec.json.Decoder(Event)
     delta_parser = msgspec.json.Decoder(PlainEvent)
+    delta_lines = name_lines(*DELTAS)
     terminal_signal = "response.completed or response.incomplete"
 
     def __init__(self, issuer: str) -> None:

@@ -24,8 +24,9 @@ from turnpipe_wire.http.messages import KEEP_ALIVE, read_headers
 
 from .tls import TlsSession
 
-# A body goes out a piece at a time, so that no second copy of a large one is made.
-_TLS_PIECE, _PLAIN_PIECE = 128 * 1024, 512 * 1024
+# A body goes out a piece at a time, so that no second copy of a large one is made. Encrypting
+# copies each piece, and for a larger one the allocator would fetch new pages from the system.
+_TLS_PIECE, _PLAIN_PIECE = 64 * 1024, 128 * 1024
 _MAX_FRAMING = 256 * 1024  # This bounds headers, trailers and interim replies in a row.
 
 _Phase: TypeAlias = Literal["idle", "awaiting_head", "in_body"]
@@ -95,10 +96,11 @@ class Connection(ABC):
     def send(self, head: bytes, body: bytes, deadline: float) -> Awaitable[bytes]:
         """Send a request. Once the result is awaited, `status` and `headers` are set."""
         self._begin(asked=True)
-        first = head + body[:_TLS_PIECE]
+        size = _TLS_PIECE if self._tls else _PLAIN_PIECE
+        first = head + body[:size]
         self._write(self._tls.encrypt(first) if self._tls else first)
-        if len(body) > _TLS_PIECE:
-            self._upload = memoryview(body)[_TLS_PIECE:]
+        if len(body) > size:
+            self._upload = memoryview(body)[size:]
             self._continue_upload()
         return self.read(deadline)
 
