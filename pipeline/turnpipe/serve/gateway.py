@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from time import monotonic
 from typing import TypeAlias
 
@@ -82,8 +81,9 @@ class Gateway:
             client, record, started = Client(receive, send), _Record(), monotonic()
             path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
             try:
-                with suppress(ClientLeftError):
-                    await self._serve(scope, path, client, record)
+                await self._serve(scope, path, client, record)
+            except ClientLeftError:
+                pass
             finally:
                 usage, seconds = record.usage, monotonic() - started
                 self._log(
@@ -133,7 +133,8 @@ class Gateway:
         if not request.model:
             raise RequestError("the request must name a `model`")
         llm, record.model = _chosen(models, request.model), request.model
-        check_allowed(imported, self._allow)
+        if imported.guarded or imported.hosted_work:
+            check_allowed(imported, self._allow)
         renderer = new_renderer(api, request.model, imported.stream, imported.with_usage)
         if not imported.stream:
             response = await while_client_stays(llm.invoke(request), client.wait_until_gone)

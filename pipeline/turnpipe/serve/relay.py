@@ -169,20 +169,20 @@ class Relay:
         """Write the items that are not out yet. Before the end, stop where the events have."""
         if not (output := self._renderable(output)):
             return
-        has_state = any(type(item) is not Message and item.opaque for item in output)
+        has_state = [item for item in output if type(item) is not Message and item.opaque]
         layout = [entry_for(item, find_role) for item in output] if has_state else []
-        shown = {"text": _Shown(self._shown("text")), "reasoning": _Shown(self._shown("reasoning"))}
+        shown_text, shown_reasoning = _Shown(self._shown("text")), _Shown(self._shown("reasoning"))
         raw_blocks = hosted = agreed = 0
         for index, item in enumerate(output):
             if type(item) is Reasoning:
-                rest = shown["reasoning"].rest_of(item.text)
+                rest = shown_reasoning.rest_of(item.text)
                 if rest != "" and not final:
                     return
                 self._write("reasoning", rest)
                 if layout and (index + 1 == len(layout) or layout[index + 1].kind != "reasoning"):
                     agreed = self._seal(layout, agreed, index)
             elif type(item) is Message and not item.refusal:
-                rest = shown["text"].rest_of(item.text)
+                rest = shown_text.rest_of(item.text)
                 if rest != "" and not final:
                     return
                 self._write("text", rest)
@@ -245,7 +245,11 @@ class Relay:
         return end
 
     def _shown(self, kind: Kind) -> str:
-        return "".join([block.text for block in self._renderer.blocks if block.kind == kind])
+        pieces = []
+        for block in self._renderer.blocks:
+            if block.kind == kind:
+                pieces += block.pieces
+        return "".join(pieces)
 
     def _write(self, kind: Kind, text: str | None) -> None:
         if text:
@@ -266,11 +270,11 @@ class Relay:
             renderer.write(block, encode(call.arguments).decode())
 
 
-class _Shown:
+class _Shown(msgspec.Struct):
     """The text that has gone out, to be matched against a reply's items in their order."""
 
-    def __init__(self, text: str) -> None:
-        self._text, self._position = text, 0
+    _text: str
+    _position: int = 0
 
     def rest_of(self, text: str) -> str | None:
         """Return what has not gone out of the next item's *text*, or None if that differs."""

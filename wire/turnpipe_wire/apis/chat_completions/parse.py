@@ -27,12 +27,20 @@ def parse(body: Raw, importer: Importer) -> None:
     items, options = importer.items, importer.options
     if items and type(first := items[0]) is Message and first.role == "system" and not first.opaque:
         options["instructions"] = items.pop(0).text
-    options["tools"] = each(take(body, "tools", list), "tools", partial(_tool, importer))
+    tools = take(body, "tools", list)
+    options["tools"] = each(tools, "tools", partial(_tool, importer)) if tools else ()
+    limit, older_limit = take(body, "max_completion_tokens", int), take(body, "max_tokens", int)
+    options["max_output_tokens"] = older_limit if limit is None else limit
+    importer.with_usage = bool(member(take(body, "stream_options", dict), "include_usage"))
+    if body:  # Most requests have nothing more.
+        _options(body, importer)
+
+
+def _options(body: Raw, importer: Importer) -> None:
+    options = importer.options
     openai_server.read_tool_choice(body, importer)
     openai_server.read_options(body, importer)
-    limit, older_limit = take(body, "max_completion_tokens", int), take(body, "max_tokens", int)
     options.update(
-        max_output_tokens=older_limit if limit is None else limit,
         reasoning_effort=take(body, "reasoning_effort", str),
         stop=strings(take(body, "stop", str, list), "stop"),
         seed=take(body, "seed", int),
@@ -40,7 +48,6 @@ def parse(body: Raw, importer: Importer) -> None:
     if type(body.get("logprobs")) is bool:
         top = take(body, "top_logprobs", int)
         options["logprobs"] = top or 0 if body.pop("logprobs") else None
-    importer.with_usage = bool(member(take(body, "stream_options", dict), "include_usage"))
     form = body.get("response_format")
     openai_server.spell_output(importer, member(form, "json_schema") or form, body.get("verbosity"))
     if type(schema := member(member(form, "json_schema"), "schema")) is dict:

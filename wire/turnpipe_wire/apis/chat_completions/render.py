@@ -87,11 +87,12 @@ class ChatRenderer(Renderer):
         notes, offset = [], 0
         for block in self.blocks:
             if block.kind == "text":
-                cited = [c for c in block.item.citations if c.url] if block.item else []
-                notes += [openai_server.url_citation(citation, offset) for citation in cited]
-                offset += sum(map(len, block.pieces))
-        annotations = [{"type": "url_citation", "url_citation": note} for note in notes]
-        return {"annotations": annotations} if notes else {}
+                for citation in block.item.citations if block.item else ():
+                    if citation.url:
+                        note = openai_server.url_citation(citation, offset)
+                        notes.append({"type": "url_citation", "url_citation": note})
+                offset += len(block.text)
+        return {"annotations": notes} if notes else {}
 
     def _ending(self, response: LLMResponse) -> Raw:
         reason: str = response.finish.value
