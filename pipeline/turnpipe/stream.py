@@ -34,7 +34,8 @@ async def response_of(chain: Chain, request: LLMRequest, ledger: Ledger) -> LLMR
         await flow.aclose()
     if done is None:
         raise TurnpipeError(_NO_DONE)
-    return ledger.with_discarded(done.response)
+    # An attempt may have ended after the one that won.
+    return ledger.with_discarded(done.response) if len(ledger.exchanges) > 1 else done.response
 
 
 def _list_discarded(error: ProviderError, ledger: Ledger) -> None:

@@ -41,6 +41,7 @@ class Exchange(Struct, eq=False):
     secrets: Secrets
     account: int
     reader: ReplyReader
+    tally: UsageTally
     started: float
     reply: HttpReply | None = None
     error: ProviderError | None = None
@@ -54,10 +55,6 @@ class Exchange(Struct, eq=False):
     def was_accepted(self) -> bool:
         """Whether the server answered with a 2xx status. Only such a request is billed."""
         return self.reply is not None and self.reply.status < 300
-
-    @property
-    def tally(self) -> UsageTally:
-        return self.reader.decoder.tally
 
     @property
     def usage(self) -> Usage:

@@ -57,14 +57,14 @@ class Secrets:
     def redact(self, text: str) -> str:
         """Take out every value. One as short as "1" goes only where it is a word of its own."""
         text = self.redact_keys(text)
-        for form in _forms(self._values.difference(self._keys)):
+        for form in escaped_forms(self._values.difference(self._keys)):
             if form in text:
                 text = re.sub(rf"(?<![\w.]){re.escape(form)}(?!\.?\w)", REDACTED, text)
         return text
 
     @cached_property
     def _key_forms(self) -> list[str]:
-        return _forms(self._keys)
+        return escaped_forms(self._keys)
 
 
 def _parts(value: str) -> list[str]:
@@ -73,8 +73,11 @@ def _parts(value: str) -> list[str]:
     )
 
 
-def _forms(values: Iterable[str]) -> list[str]:
-    """The longest come first, since one value may hold another."""
+def escaped_forms(values: Iterable[str]) -> list[str]:
+    """Return each value as it is, in JSON and in a URL.
+
+    The longest come first, since one value may hold another.
+    """
     forms = set(values)
     for value in [value for value in forms if not _PLAIN.fullmatch(value)]:
         escaped = json.dumps(value)[1:-1]

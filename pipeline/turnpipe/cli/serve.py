@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from hmac import compare_digest
 
 from turnpipe_wire.errors import ConfigError
+from turnpipe_wire.http.endpoint import is_loopback
 
 from ..llm import LLM
 from ..serve import Gateway, Refused
-from ..serve.admission import is_loopback
 from ..serve.gateway import Route
 from .options import llm_options
 from .terminal import note

@@ -1,12 +1,11 @@
 """The checks that a request passes before it may go upstream."""
 
-import ipaddress
 import re
 from collections.abc import Collection, Mapping
-from functools import lru_cache
 
 from turnpipe_wire.apis.server_roles import ImportedRequest
 from turnpipe_wire.errors.limits import MAX_DOCUMENT, MIB
+from turnpipe_wire.http.endpoint import is_loopback
 
 from .failures import Refused
 
@@ -23,14 +22,6 @@ def check_caller(headers: Mapping[str, str], address: str, hosts: Collection[str
         name = _PORT.sub("", host)
         if not (is_loopback(name.strip("[]")) or name in hosts):
             raise Refused(403, "This gateway is on loopback, and does not answer to that Host.")
-
-
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def check_body_headers(headers: Mapping[str, str]) -> None:

@@ -11,7 +11,6 @@ from pathlib import PurePath
 from subprocess import CompletedProcess
 from types import SimpleNamespace
 from typing import Any
-from urllib.parse import quote
 from uuid import UUID
 
 import msgspec
@@ -19,6 +18,7 @@ from msgspec.structs import replace
 
 from turnpipe_wire.jsonio import encode
 from turnpipe_wire.lenient import replace_surrogates
+from turnpipe_wire.secrets import escaped_forms
 from turnpipe_wire.values.items import Content, Part, ToolResult
 from turnpipe_wire.values.media import File, Image, Media, decoded, sniff
 
@@ -47,16 +47,11 @@ def as_result(call_id: str, value: Any) -> ToolResult:
 
 def without_keys(result: ToolResult, keys: Iterable[str]) -> ToolResult:
     """Replace each key with `BLOT`, whether it is as it was issued, in JSON or in a URL."""
-    forms = {
-        form
-        for key in keys
-        if len(key) >= _SHORTEST_KEY
-        for form in (key, encode(key).decode()[1:-1], key.replace("/", "\\/"), quote(key, safe=""))
-    }
+    forms = escaped_forms([key for key in keys if len(key) >= _SHORTEST_KEY])
 
     def blotted(part: Any) -> Any:
         if isinstance(part, str):
-            for form in sorted(forms, key=len, reverse=True):
+            for form in forms:
                 part = part.replace(form, BLOT)
             return part
         if part.url and (url := blotted(part.url)) != part.url:  # No server could fetch it now.
@@ -68,7 +63,7 @@ def without_keys(result: ToolResult, keys: Iterable[str]) -> ToolResult:
         text = decoded(part.data)  # Text is sent as UTF-8, whatever it was saved as.
         if text is not None and (clean := blotted(text)) != text:
             return replace(part, data=clean.encode())
-        for form in sorted(forms, key=len, reverse=True) if text is None else ():
+        for form in forms if text is None else ():
             part = replace(part, data=part.data.replace(form.encode(), BLOT.encode()))
         return part
 

@@ -39,7 +39,8 @@ async def decode(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
         started, timeout, client.idle_timeout if ledger.as_stream else timeout
     )
     reader = ReplyReader(decoder, send.chain.has_wire_stages)
-    exchange = Exchange(client, model, len(http_request.body), secrets, account, reader, started)
+    size = len(http_request.body)
+    exchange = Exchange(client, model, size, secrets, account, reader, decoder.tally, started)
     send.exchanges.append(exchange)
     ledger.exchanges.append(exchange)
 

@@ -150,9 +150,16 @@ class Decoder(ABC, Generic[EventT]):
                 break
         return progressed or bool(self.events)
 
-    def take_events(self, last: bool = False) -> list[WireEvent]:
+    def take_events(self) -> list[WireEvent]:
         events, self.events = self.events, []
-        return self._pairs.join(events, last) if self._pairs else events
+        return self._pairs.join(events, last=False) if self._pairs else events
+
+    def last_events(self) -> list[WireEvent]:
+        """Return the rest of a complete reply's events, and then its `ReplyEnd`."""
+        events, self.events = self.events, []
+        if self._pairs:
+            return [*self._pairs.join(events, last=True), replace_surrogates(self.end())]
+        return [*events, self.end()]
 
     def without_surrogates(self, value: T) -> T:
         return replace_surrogates(value) if self._pairs else value

@@ -78,7 +78,7 @@ class ReplyReader:
                 self._read_rest()
                 decoder.on_body_end()
             if decoder.state == "complete":
-                return [*decoder.take_events(last=True), decoder.without_surrogates(decoder.end())]
+                return decoder.last_events()
             self._fail(self.failure or self._why_incomplete())
         except ProviderError as error:
             self._fail(error)

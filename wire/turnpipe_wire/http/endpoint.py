@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import ssl
+from functools import lru_cache
 from urllib.parse import SplitResult, quote, urlsplit
 
 from turnpipe_wire.errors import ConfigError
@@ -17,7 +18,7 @@ class Endpoint:
         base = _checked(base_url, table)  # It is never echoed, since it may hold a credential.
         self.host = (base.hostname or "").encode("idna").decode()
         self.is_https = base.scheme == "https"
-        self.is_loopback = _is_loopback(self.host)
+        self.is_loopback = is_loopback(self.host)
         usual_port = 443 if self.is_https else 80
         self.port = base.port or usual_port
         name = f"[{self.host}]" if ":" in self.host else self.host
@@ -75,8 +76,9 @@ def _checked(base_url: str, table: str) -> SplitResult:
     return url
 
 
-def _is_loopback(host: str) -> bool:
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
     except ValueError:
         return host == "localhost"

@@ -23,8 +23,8 @@ def message(blocks: list[Block], issuer: str) -> Message:
     texts, citations, start = [], [], 0
     for block in blocks:
         texts.append(text := "".join(block.pieces))
-        given = block.raw.get("citations")
-        for source in *(given if type(given) is list else ()), *block.more.get("citations", ()):
+        given, streamed = block.raw.get("citations"), block.more.get("citations", ())
+        for source in [*given, *streamed] if type(given) is list else streamed:
             if isinstance(source, dict):
                 url = text_or_none(source.get("url"))
                 title = text_or_none(source.get("title") or source.get("document_title"))

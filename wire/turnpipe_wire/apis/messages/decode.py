@@ -1,8 +1,6 @@
 """Messages events and bodies as wire events."""
 
 from collections.abc import Callable
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -41,7 +39,6 @@ _CONTENT_DELTAS: dict[str | None, tuple[str, type[PlainText | PlainThinking | Pl
     "thinking_delta": ("thinking", PlainThinking),
     "input_json_delta": ("partial_json", PlainInput),
 }
-_kind_of = attrgetter("kind")
 _READ = {"error", "message_start", "message_delta", "message_stop"} | {
     f"content_block_{step}" for step in ("start", "delta", "stop")
 }
@@ -128,11 +125,16 @@ class MessagesDecoder(Decoder[Event]):
 
     def output(self) -> list[DraftItem]:
         output: list[DraftItem] = []
-        for kind, run in groupby(self._blocks, _kind_of):
-            if kind != "text":
-                output += filter(None, map(self._item, run))
-            elif (message := blocks.message(list(run), self.issuer)).content:
+        texts: list[Block] = []  # Text blocks in a row are one message.
+        for block in *self._blocks, None:
+            if block and block.kind == "text":
+                texts.append(block)
+                continue
+            if texts and (message := blocks.message(texts, self.issuer)).content:
                 output.append(message)
+            texts = []
+            if block and (item := self._item(block)):
+                output.append(item)
         if self._explanation:
             output.append(Message("assistant", self._explanation, refusal=True))
         return output

@@ -82,7 +82,7 @@ def encode(
 def _preamble(body: JsonObject, request: LLMRequest) -> list[object]:
     """What comes before the messages. A cache mark binds no thinking, so it is always the same."""
     fields = merged(body, request.extra) if request.extra else body
-    blocks: list[JsonObject] = body.get("system", [])
+    blocks: list[JsonObject] | None = body.get("system")
     system: object = fields.get("system")
     if blocks and "system" not in (request.extra or ()):
         system = [*blocks[:-1], blocks[-1] | {"cache_control": cache_mark("5m")}]

@@ -5,12 +5,14 @@ from turnpipe_wire.decode.usage import UsageTally, count_or_none
 from turnpipe_wire.errors.limits import MAX_CALLS
 from turnpipe_wire.values.response import SideRun
 
+_BILLING_FIELDS = frozenset({"speed", "cache_creation", "server_tool_use", "iterations"})
+
 
 def report_usage(usage: Raw, tally: UsageTally) -> None:
     _report_counts(usage, tally)
     if tier := usage.get("service_tier"):
         tally.note_service_tier(tier)
-    if not usage.keys().isdisjoint(("speed", "cache_creation", "server_tool_use", "iterations")):
+    if not _BILLING_FIELDS.isdisjoint(usage):
         tally.bill(
             speed=text_or_none(usage.get("speed")),
             hour_cache_write_tokens=_hour_cache_writes(usage),

@@ -50,6 +50,8 @@ class DirectTransport(ABC):
         self._tls = tls_for(endpoint)
         self.is_closed = False
         self.idle: dict[Connection, None] = {}
+        self._last_heading: object = None
+        self._last_lines = b""
 
     async def send(self, request: HttpRequest, secrets: Secrets, deadline: float) -> HttpReply:
         connection = self._reuse() or await self._connect(deadline)
@@ -75,11 +77,16 @@ class DirectTransport(ABC):
         """Open a TCP connection, which calls `_forget` once it is closed."""
 
     def _head(self, request: HttpRequest) -> bytes:
-        head = f"{request.method} {request.url.removeprefix(self._endpoint.origin)} HTTP/1.1\r\n"
-        for name, value in request.headers.items():
-            head += f"{name}: {value}\r\n"
-        length = f"content-length: {len(request.body)}\r\n" if request.method != "GET" else ""
-        return f"{head}{length}\r\n".encode()
+        """Most requests differ from the one before only in their length, so the rest is kept."""
+        heading = request.method, request.url, request.headers
+        if heading != self._last_heading:
+            target = request.url.removeprefix(self._endpoint.origin)
+            fields = "".join([f"{name}: {value}\r\n" for name, value in request.headers.items()])
+            self._last_lines = f"{request.method} {target} HTTP/1.1\r\n{fields}".encode()
+            self._last_heading = heading
+        if request.method == "GET":
+            return self._last_lines + b"\r\n"
+        return b"%bcontent-length: %d\r\n\r\n" % (self._last_lines, len(request.body))
 
     def _reuse(self) -> Connection | None:
         while self.idle:
