@@ -144,7 +144,9 @@ class _Connection(Connection, asyncio.BufferedProtocol):
             return
         waiter = self._waiter
         if waiter and not waiter.done():
-            _resume(waiter, self._take())
+            # The reader runs in the loop's next round. To run it from here would be cheaper, but a
+            # nested event loop, as notebooks have, could then not read this socket.
+            waiter.set_result(self._take())
         else:
             self._unread += nbytes
             if self._unread > _HIGH_WATER and not self._error:
@@ -162,22 +164,6 @@ class _Connection(Connection, asyncio.BufferedProtocol):
         self._on_lost(self)
         self._waiter = None
         del self._parser  # It refers back to this object.
-
-
-def _resume(waiter: asyncio.Future[bytes], data: bytes) -> None:
-    """Give *data* to the task that waits for it, and let that task run now.
-
-    `set_result` alone would leave the task to the event loop's next round, which costs a system
-    call and a fifteenth of a small call's CPU. Only the loop's own callbacks may call this, since
-    no other task is running in those. If asyncio stops showing a future's callbacks, the task
-    just runs in the next round.
-    """
-    for wake, context in getattr(waiter, "_callbacks", None) or ():
-        waiter.remove_done_callback(wake)
-        waiter.set_result(data)
-        context.run(wake, waiter)
-        return
-    waiter.set_result(data)
 
 
 async def _at_once(data: bytes) -> bytes:
