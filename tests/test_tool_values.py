@@ -153,6 +153,21 @@ async def test_a_functions_key_is_blotted_before_the_first_model_call():
     assert "hidden" in llm.requests[0].input[-1].content
 
 
+@pytest.mark.parametrize(
+    "stage_for",
+    [
+        tp.Fallback,
+        lambda backup: tp.Hedge(60, backup),
+        lambda backup: tp.Fallback(FakeLLM([]), FakeLLM([], stages=[tp.Hedge(60, backup)])),
+    ],
+    ids=["fallback", "hedge", "a backup's backup"],
+)
+async def test_the_key_of_a_backup_that_was_never_called_is_blotted_too(stage_for):
+    stage = stage_for(FakeLLM([], api_key=KEY))
+    result = await result_of(lambda: f"KEY={KEY}", stages=[stage])
+    assert result.content == "KEY=[api-key-hidden-by-turnpipe]"
+
+
 async def test_a_short_key_is_left_alone():
     assert (await result_of(lambda: "ollama list", api_key="ollama")).content == "ollama list"
 

@@ -17,6 +17,7 @@ import msgspec
 
 from turnpipe_stages.chain import Chain
 from turnpipe_stages.output.validate import Validate
+from turnpipe_stages.resilience.recovery import chain_and_backups
 from turnpipe_stages.tasks import Tasks
 from turnpipe_stages.telemetry import active_providers
 from turnpipe_wire.errors import Pause, RequestError
@@ -76,7 +77,7 @@ class Toolbox:
         if not isinstance(stages, Iterable) or not all(map(callable, stages := tuple(stages))):
             raise RequestError("tool_stages is a list of functions that take (call, run)")
         self.stages = stages
-        self.known_keys = chain.client.credentials.known_keys
+        self._credentials = [each.client.credentials for each in chain_and_backups(chain)]
         self._chain = chain
         self._knows_keys = chain.client.credentials.are_static
         self._handlers: dict[str, tuple[AnyTool, Callable[..., Any], Signature | None]] = {}
@@ -91,6 +92,10 @@ class Toolbox:
             chain.client.target.profile.schema_with_tools == "works",
             any(isinstance(stage, Validate) for stage in chain.stages),
         )
+
+    def known_keys(self) -> set[str]:
+        """Return the keys of the LLM and of its backups."""
+        return {key for credentials in self._credentials for key in credentials.known_keys()}
 
     async def learn_keys(self) -> None:
         """Call this before a tool that no model call precedes.

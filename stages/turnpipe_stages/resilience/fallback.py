@@ -16,7 +16,7 @@ from turnpipe_wire.errors import (
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
-from .recovery import Events, check_backups, for_backup, recovering
+from .recovery import Events, WithBackups, for_backup, recovering
 
 log = logging.getLogger("turnpipe")
 
@@ -40,7 +40,7 @@ def _unavailable(error: ProviderError) -> bool:
     return is_outage or is_transient(error) or error.quota_exhausted
 
 
-class Fallback:
+class Fallback(WithBackups):
     """Tries each backup in turn, with its own model, key, profile and stages.
 
     `on` says which errors to act on: by default those that `Retry` would, and an exhausted quota.
@@ -55,8 +55,7 @@ class Fallback:
         on: Callable[[ProviderError], bool] = _unavailable,
         restart: bool = False,
     ) -> None:
-        self._backups = (backup, *more)
-        check_backups("Fallback", *self._backups)
+        super().__init__("Fallback", (backup, *more))
         if not callable(on):
             raise ConfigError("Fallback: `on` is a function that takes the error")
         self._on = on

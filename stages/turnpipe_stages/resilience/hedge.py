@@ -11,10 +11,10 @@ from turnpipe_wire.errors import ProviderError
 from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 
-from .recovery import check_backups, check_seconds, for_backup, with_earlier
+from .recovery import WithBackups, check_seconds, for_backup, with_earlier
 
 
-class Hedge:
+class Hedge(WithBackups):
     """Starts a second attempt when no output has come in `after` seconds.
 
     The first to yield output is kept and the other is closed, though both may be billed.
@@ -23,10 +23,8 @@ class Hedge:
 
     def __init__(self, after: float, backup: HasChain | None = None) -> None:
         check_seconds("Hedge", after=after)
-        if backup is not None:
-            check_backups("Hedge", backup)
+        super().__init__("Hedge", () if backup is None else (backup,))
         self._after = after
-        self._backup = backup
 
     async def __call__(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
         winner, first = await self._race(request, send)
@@ -43,7 +41,9 @@ class Hedge:
             attempts.append(attempt := via(request))
             return attempt, await anext(attempt)
 
-        second = (send.to(self._backup), for_backup(request)) if self._backup else (send, request)
+        second = send, request
+        if self._backups:
+            second = send.to(self._backups[0]), for_backup(request)
         async with Tasks[tuple[Flow, Event]]() as tasks:
             tasks.start(partial(first_event, send, request))
             finished = None

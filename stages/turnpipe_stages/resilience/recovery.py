@@ -1,10 +1,10 @@
 """The rule that every recovering stage follows: a consumer never sees output twice unawares."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import TypeAlias
 
-from turnpipe_stages.chain import Flow
+from turnpipe_stages.chain import Chain, Flow, HasChain
 from turnpipe_wire.errors import ConfigError, ProviderError
 from turnpipe_wire.values.events import Done, Event, Restart
 from turnpipe_wire.values.items import CustomToolCall, ToolCall
@@ -69,6 +69,20 @@ def check_seconds(stage: str, **options: object) -> None:
             raise ConfigError(f"{stage}: {name} must be a number of seconds, 0 or more")
 
 
-def check_backups(stage: str, *backups: object) -> None:
-    if not all(hasattr(backup, "chain") for backup in backups):
-        raise ConfigError(f"{stage}: a backup is an LLM")
+class WithBackups:
+    """A stage that may send a request to other LLMs."""
+
+    def __init__(self, stage: str, backups: Sequence[HasChain]) -> None:
+        if not all(hasattr(backup, "chain") for backup in backups):
+            raise ConfigError(f"{stage}: a backup is an LLM")
+        self._backups = backups
+
+
+def chain_and_backups(chain: Chain) -> list[Chain]:
+    """Return *chain*, the chains of its stages' backups, and so on down."""
+    chains = [chain]
+    stages: Sequence[object] = chain.stages
+    for stage in stages:
+        for backup in stage._backups if isinstance(stage, WithBackups) else ():
+            chains += chain_and_backups(backup.chain)
+    return chains
