@@ -20,7 +20,11 @@ GOALS = {
         "small call": 1,
         "long call": 2,
     },
-    ("release",): {"conversation": 1.25, "with images": 2},
+    ("release",): {
+        **dict.fromkeys(("paced", "small call"), round(1 / 1.1, 3)),
+        **dict.fromkeys(("conversation", "first conversation"), 1.25),
+        "with images": 2,
+    },
     ("tensorzero",): {
         "gateway paced": 0.8,
         "gateway burst": 2,

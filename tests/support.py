@@ -161,7 +161,7 @@ async def failure_of(awaitable, kind=tp.ProviderError):
     return caught.value
 
 
-def run_program(program, *arguments, seconds=60):
+def run_program(program, *arguments, seconds=60, errors=None):
     """What a new interpreter prints, for a test that changes its whole process."""
     command = [sys.executable, "-W", "ignore", "-c", program, *map(str, arguments)]
-    return subprocess.check_output(command, text=True, timeout=seconds).strip()
+    return subprocess.check_output(command, stderr=errors, text=True, timeout=seconds).strip()

@@ -5,6 +5,7 @@ import contextvars
 import json
 import os
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -73,6 +74,24 @@ with ScriptedServer(lambda _: "ok") as server:
 @transports
 def test_a_loop_that_is_closed_by_hand_leaks_no_socket(transport):
     assert run_program(HAND_CLOSED_LOOPS, transport or "") == "1"
+
+
+LOOP_LEFT_OPEN = """
+import asyncio, sys
+import turnpipe as tp
+
+async def main():
+    sys.set_asyncgen_hooks(None, None)  # The loops that nest_asyncio runs have none.
+    print((await llm.invoke("Hi")).text)
+
+llm = tp.LLM(base_url=sys.argv[1])
+asyncio.new_event_loop().run_until_complete(main())
+"""
+
+
+def test_a_program_that_never_closes_its_loop_exits_quietly():
+    with ScriptedServer(["ok"]) as server:
+        assert run_program(LOOP_LEFT_OPEN, server.base_url, errors=subprocess.STDOUT) == "ok"
 
 
 async def test_a_dead_first_address_is_passed_over(monkeypatch):

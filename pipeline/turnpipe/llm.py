@@ -203,9 +203,8 @@ class LLM:
         wire_stages, on_attempt = options.get("wire_stages", ()), options.get("on_attempt")
         stages: tuple[Any, ...] = (
             *self._user_stages(),
-            self._defaults.stage,
             *(() if self.artifacts is None else (StoreArtifacts(self.artifacts),)),
-            telemetry,
+            self._defaults.before(telemetry),
             *reply_stages(wire_stages),
         )
         listeners = () if on_attempt is None else (on_attempt,)

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnpipe_wire.client import WireClient
 from turnpipe_wire.decode.signals import WireEvent
@@ -36,7 +37,7 @@ class Chain(Struct, frozen=True):
     on_attempt: tuple[OnAttempt, ...]
 
     def start(self, request: LLMRequest, ledger: Ledger, streaming: bool) -> "Flow":
-        return Send(streaming, self, ledger, self.on_attempt, [], 0, [])(request)
+        return Send(streaming, self, ledger, [], 0, [])(request)
 
 
 class HasChain(Protocol):
@@ -54,7 +55,6 @@ class Send(Struct, eq=False):
     streaming: bool
     chain: Chain
     ledger: Ledger
-    on_attempt: tuple[OnAttempt, ...]
     # The requests that have gone out below the nearest `normalize_finish`.
     exchanges: list[Exchange]
     _depth: int
@@ -67,9 +67,7 @@ class Send(Struct, eq=False):
 
     def __call__(self, request: LLMRequest) -> "Flow":
         chain, depth = self.chain, self._depth
-        rest = Send(
-            self.streaming, chain, self.ledger, self.on_attempt, self.exchanges, depth + 1, []
-        )
+        rest = Send(self.streaming, chain, self.ledger, self.exchanges, depth + 1, [])
         flow = chain.stages[depth](request, rest)
         # A stage with nothing to do has returned the flow below it, which needs no wrapper.
         if type(flow) is not Flow:
@@ -79,9 +77,10 @@ class Send(Struct, eq=False):
 
     def to(self, other: HasChain) -> "Send":
         """Return a `Send` into the whole chain of another `LLM`, such as a backup."""
-        chain = other.chain
-        listeners = (*self.on_attempt, *(f for f in chain.on_attempt if f not in self.on_attempt))
-        return Send(self.streaming, chain, self.ledger, listeners, [], 0, self._opened)
+        own = self.chain.on_attempt
+        listeners = (*own, *(f for f in other.chain.on_attempt if f not in own))
+        chain = replace(other.chain, on_attempt=listeners)
+        return Send(self.streaming, chain, self.ledger, [], 0, self._opened)
 
     def __repr__(self) -> str:
         return f"Send({self.info}, streaming={self.streaming})"

@@ -1,16 +1,13 @@
 """Fills in what an LLM sets for the requests that do not."""
 
-from collections.abc import AsyncIterator
-
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from turnpipe_wire.errors import RequestError
-from turnpipe_wire.values.events import Event
 from turnpipe_wire.values.request import LLMRequest
 from turnpipe_wire.values.tools import ImageGeneration
 
-from .chain import Send
+from .chain import Stage
 
 
 class Defaults(Struct, frozen=True):
@@ -19,8 +16,9 @@ class Defaults(Struct, frozen=True):
     max_output_tokens: int | None
     has_artifact_store: bool
 
-    def stage(self, request: LLMRequest, send: Send) -> AsyncIterator[Event]:
-        return send(self.applied_to(request))
+    def before(self, stage: Stage) -> Stage:
+        """Return *stage*, with the defaults filled into each request that it is given."""
+        return lambda request, send: stage(self.applied_to(request), send)
 
     def applied_to(self, request: LLMRequest) -> LLMRequest:
         needs_store = request.tools and ImageGeneration in set(map(type, request.tools))

@@ -59,6 +59,9 @@ async def decode(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
                 events, progressed = reader.feed(chunk)
                 for event in events:
                     yield event
+                if reply.arrived_whole:
+                    chunk = b""
+                    break
                 # The deadline moves after the yields, so that the consumer's time is not idleness.
                 if progressed:
                     deadline.on_progress(decoder.state == "awaiting_usage")

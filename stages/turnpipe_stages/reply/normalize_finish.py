@@ -59,8 +59,8 @@ async def normalize_finish(request: LLMRequest, send: Send) -> AsyncIterator[Eve
             # There are several only if a wire stage has rejected a reply and sent again.
             exchange.outcome = outcome if exchange is exchanges[-1] else "error"
             exchange.ended = monotonic()
-            if send.on_attempt:
-                reports += exchange.report_to(send.on_attempt)
+            if send.chain.on_attempt:
+                reports += exchange.report_to(send.chain.on_attempt)
         if reports:
             await finish_reports(reports)
     if failure:

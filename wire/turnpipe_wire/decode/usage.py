@@ -30,7 +30,7 @@ class UsageTally(Struct, gc=False):
         """Counts are restated, never added, and a missing or nonsensical one erases nothing."""
         counts = self._counts or [0, 0, 0, 0, 0, 0]
         for position, count in enumerate((input, output, cached, cache_write, reasoning, total)):
-            if count is None:
+            if count is None or (count == counts[position] and self._counts):
                 continue
             is_plain = type(count) is int and 0 <= count < _MAX_COUNT
             if is_plain or (count := count_or_none(count)) is not None:

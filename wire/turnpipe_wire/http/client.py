@@ -66,7 +66,7 @@ class HttpClient:
         if b"content-encoding" in reply.headers:
             encoding = reply.headers.pop(b"content-encoding").strip().lower()
             if encoding in (b"gzip", b"x-gzip"):
-                reply.body = GzipBody(reply.body)
+                reply.body, reply.arrived_whole = GzipBody(reply.body), False
             elif encoding not in (b"", b"identity"):
                 reply.headers[b"content-encoding"] = encoding
         if logged:

@@ -54,12 +54,16 @@ class Body(Protocol):
 
 
 class HttpReply(Struct):
-    """`fields` are all of the headers as sent. `headers` are those that turnpipe reads."""
+    """`fields` are all of the headers as sent. `headers` are those that turnpipe reads.
+
+    `arrived_whole` says that the first read of the body gives all of it.
+    """
 
     status: int
     fields: dict[bytes, bytes]
     headers: dict[bytes, bytes]
     body: Body
+    arrived_whole: bool = False
 
     def __repr__(self) -> str:
         return f"HttpReply({self.status})"  # A server may echo the key in a header.

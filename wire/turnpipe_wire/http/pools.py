@@ -1,6 +1,7 @@
 """A transport for each event loop, closed when that loop ends."""
 
 import asyncio
+import sys
 from collections.abc import AsyncGenerator, Callable
 
 import anyio
@@ -51,8 +52,11 @@ async def _close_at_shutdown(
         yield
     finally:
         pools.pop(loop, None)
-        with anyio.CancelScope(shield=True):
-            await transport.aclose()
+        if sys.is_finalizing():  # Python is exiting, and the loop was never shut down.
+            transport.discard()
+        else:
+            with anyio.CancelScope(shield=True):
+                await transport.aclose()
 
 
 def _running_loop() -> object:

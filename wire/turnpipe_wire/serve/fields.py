@@ -11,7 +11,6 @@ from turnpipe_wire.errors import ProviderError, RequestError
 from turnpipe_wire.errors.limits import MAX_DEPTH, MAX_DOCUMENT_VALUES
 from turnpipe_wire.jsonio import count_values
 from turnpipe_wire.lenient import parse_leniently, replace_surrogates
-from turnpipe_wire.values.items import Message
 
 _TYPE_NAMES = {
     str: "a string",
@@ -36,15 +35,6 @@ def parse_json(data: bytes, what: str) -> Any:
         raise RequestError(f"{what} is over the limit of {limits}") from None
     except ValueError as error:
         raise RequestError(f"{what} is not valid JSON: {error}") from None
-
-
-def plain_message(raw: Raw) -> Message | None:
-    """Return the message if it is only a user's or an assistant's text, as most of them are."""
-    if len(raw) == 2 and type(content := raw.get("content")) is str:
-        role = raw.get("role")
-        if role == "user" or role == "assistant":
-            return Message(role, content)
-    return None
 
 
 def take(raw: Raw, key: str, *types: type) -> Any:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from turnpipe_wire.decode.decoder import Raw
 from turnpipe_wire.jsonio import encode
+from turnpipe_wire.servers.target import api_of
 from turnpipe_wire.values.items import Opaque
 from turnpipe_wire.values.response import LLMResponse, Usage
 
@@ -103,7 +104,7 @@ class Renderer(ABC):
     def own_state(self, item: Any) -> Raw:
         """Return an item's opaque state if this same API issued it, and else nothing."""
         opaque: Opaque | None = item and item.opaque
-        return opaque.data if opaque and opaque.origin.partition(" ")[0] == self.api else {}
+        return opaque.data if opaque and api_of(opaque.origin) == self.api else {}
 
     def fail(self, failure: Failure) -> None:
         """End the stream with an error. The open block stays open, as it is not whole."""

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from turnpipe_wire.decode.signals import CallSlot
 from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode
-from turnpipe_wire.servers.target import masked_origin
+from turnpipe_wire.servers.target import api_of, masked_origin
 from turnpipe_wire.values.items import Call, Message, Opaque, Reasoning, ToolResult
 
 from .fields import parse_json
@@ -60,7 +60,7 @@ def is_vital(entry: Entry, find_role: FindRole) -> bool:
     """Whether the next turn is the worse for losing this entry's state."""
     if entry.opaque is None or entry.kind == "reasoning":
         return entry.opaque is not None
-    role = find_role(entry.opaque.origin.partition(" ")[0])
+    role = find_role(api_of(entry.opaque.origin))
     return role is not None and role.vital_call_field in entry.opaque.data
 
 
@@ -112,7 +112,7 @@ def _opened(sealed: Seal, find_role: FindRole) -> _Stretch:
 
 
 def _vetted(opaque: Opaque | None, kind: str, find_role: FindRole) -> Opaque | None:
-    role = opaque and find_role(opaque.origin.partition(" ")[0])
+    role = opaque and find_role(api_of(opaque.origin))
     if not (opaque and role and (fields := role.state_fields.get(kind))):
         return None
     if any(values and opaque.data.get(key) not in values for key, values in fields.items()):
@@ -156,6 +156,6 @@ def _split(message: Message, sizes: deque[int]) -> list[Message]:
 
 def _with_state(item: Any, sealed: Opaque | None) -> Any:
     own: Opaque | None = item.opaque
-    if sealed and own and sealed.origin.partition(" ")[0] == own.origin:
+    if sealed and own and api_of(sealed.origin) == own.origin:
         sealed = replace(sealed, data=own.data | sealed.data)
     return replace(item, opaque=sealed) if sealed else item

@@ -50,7 +50,7 @@ class Target(Struct, frozen=True):
 
     def _applied(self, model: str) -> "Target":
         """Take the family's facts, and then what is particular to that model on this server."""
-        profile, api, name = self.profile, self.issuer.split(" ")[0], bare_name(model)
+        profile, api, name = self.profile, api_of(self.issuer), bare_name(model)
         fields = dict(family_fields(model))
         for presets, only_api, pattern, row in PER_MODEL:
             if profile.name in presets and only_api in (None, api) and re.match(pattern, name):
@@ -71,15 +71,19 @@ class Target(Struct, frozen=True):
         )
 
 
+def api_of(origin: str) -> str:
+    return origin.partition(" ")[0]
+
+
 def masked_origin(origin: str) -> str:
     """Return an origin that hides its server's address, for state that leaves the application."""
     server, by, vendor = origin.partition(_BY)
-    return f"{server.split(' ')[0]} {hashlib.sha256(server.encode()).hexdigest()[:16]}{by}{vendor}"
+    return f"{api_of(server)} {hashlib.sha256(server.encode()).hexdigest()[:16]}{by}{vendor}"
 
 
 @lru_cache(maxsize=256)
 def _may_replay(origin: str, issuer: str) -> bool:
     """An origin may name no vendor, and one that was read from a request names only its API."""
     (source, _, made_by), (server, _, vendor) = origin.partition(_BY), issuer.partition(_BY)
-    same_server = source in (server, masked_origin(server), server.split(" ")[0])
+    same_server = source in (server, masked_origin(server), api_of(server))
     return same_server and (made_by == vendor or not (made_by and vendor))

@@ -8,7 +8,6 @@ from turnpipe_wire.decode.decoder import Raw, member, text_or_none
 from turnpipe_wire.serve.fields import (
     each,
     need,
-    plain_message,
     refuse_rest,
     strings,
     take,
@@ -55,10 +54,10 @@ def _options(body: Raw, importer: Importer) -> None:
 
 
 def _message(importer: Importer, raw: Raw) -> None:
-    if message := plain_message(raw):
-        importer.items.append(message)
-        return
     role = need(raw, "role", str)
+    if len(raw) == 1 and role in ("user", "assistant") and type(raw.get("content")) is str:
+        importer.items.append(Message(role, raw["content"]))  # Most messages are only this.
+        return
     if role == "assistant":
         _assistant_turn(importer, raw)
         return

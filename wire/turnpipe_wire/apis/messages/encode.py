@@ -51,7 +51,7 @@ def encode(
         body["tools"] = tools.for_body(request)
         if request.tool_choice or request.parallel_tool_calls is not None:
             body["tool_choice"] = _tool_choice(request, facts)
-    turns = Turns(target, _preamble(body, request))
+    turns = Turns(target, _preamble(body, request.extra))
     if system and system_mark:
         system[-1]["cache_control"] = system_mark
     body["messages"] = turns.build(history)
@@ -79,13 +79,12 @@ def encode(
     return body, turns
 
 
-def _preamble(body: JsonObject, request: LLMRequest) -> list[object]:
+def _preamble(body: JsonObject, extra: JsonObject | None) -> list[object]:
     """What comes before the messages. A cache mark binds no thinking, so it is always the same."""
-    fields = merged(body, request.extra) if request.extra else body
-    blocks: list[JsonObject] | None = body.get("system")
-    system: object = fields.get("system")
-    if blocks and "system" not in (request.extra or ()):
-        system = [*blocks[:-1], blocks[-1] | {"cache_control": cache_mark("5m")}]
+    fields = merged(body, extra) if extra else body
+    system = fields.get("system")
+    if system and not (extra and "system" in extra):
+        system = [*system[:-1], system[-1] | {"cache_control": cache_mark("5m")}]
     return [fields.get("tools"), system]
 
 

@@ -39,15 +39,16 @@ class _Text(Struct, tag="text", gc=False):
     text: str
 
 
-class Turns:
-    def __init__(self, target: Target, preamble: object) -> None:
-        self._target = target
-        self._preamble = preamble
-        self._messages: list[_Turn] = []
-        self._hash: Any = None
-        self._hashed = 0
-        self.has_documents = False
-        self._has_own_blocks = False  # The last message holds thinking or hosted work.
+class Turns(Struct, gc=False):
+    """Builds the messages. `_preamble` is what comes before them in the request."""
+
+    _target: Target
+    _preamble: object
+    _messages: list[_Turn] = []
+    _hash: Any = None
+    _hashed: int = 0
+    has_documents: bool = False
+    _has_own_blocks: bool = False  # The last message holds thinking or hosted work.
 
     def build(self, history: Sequence[Item]) -> list[_Turn]:
         messages = self._messages

@@ -184,10 +184,11 @@ class ResponsesDecoder(Decoder[Event]):
 
     def _slot_for(self, kind: str, event: Event | PlainEvent, found: Slot | None) -> Slot:
         """Some servers never announce an item."""
-        return found or self._open(kind, event.output_index, {"type": kind, "id": event.item_id})
+        item = {"type": kind, "id": event.item_id}
+        return found or self._slots.register(self._open(kind, event.output_index, item))
 
     def _open(self, kind: str, index: int | None, item: Raw) -> Slot:
-        slot = self._slots.open(kind, index, item)
+        slot = self._slots.add(kind, index, item)
         if kind in CALLS:
             call_id, name = _id_and_name(item)
             custom = kind == "custom_tool_call"
@@ -195,7 +196,10 @@ class ResponsesDecoder(Decoder[Event]):
         return slot
 
     def _on_item(self, index: int | None, item: Raw, done: bool) -> None:
-        slot = self._slots.for_item(index, item, done) or self._open(item["type"], index, item)
+        slots = self._slots
+        slot = slots.for_item(index, item, done) or slots.register(
+            self._open(item["type"], index, item)
+        )
         if done and not slot.done:
             self._close(slot, item)
 
@@ -235,9 +239,9 @@ class ResponsesDecoder(Decoder[Event]):
         if slot.kind == "reasoning":
             text, delta = items.reasoning_text(item, slot.channel), ReasoningDelta
         else:
-            text, refusal = items.message_texts(item)
+            text, refusal, entries = items.read_parts(item.get("content"), items.TEXT)
             slot.refusal = [refusal] if refusal else slot.refusal
-            if len(entries := items.logprobs(item)) > len(slot.logprobs):
+            if len(entries) > len(slot.logprobs):
                 slot.logprobs = []
                 self._on_logprobs(slot, entries)
         streamed = "".join(slot.pieces)

@@ -23,15 +23,15 @@ HOSTED = (
     "tool_search_call",
     "tool_search_output",
 )
-_TEXT = ("output_text", "text", None)
-_THOUGHT = ("reasoning_text", "summary_text", *_TEXT)
+TEXT = ("output_text", "text", None)
+_THOUGHT = ("reasoning_text", "summary_text", *TEXT)
 
 
-def _texts(parts: Any, kinds: tuple[str | None, ...]) -> tuple[str, str]:
-    """The text in the parts of these kinds, and the words of any refusal among them."""
+def read_parts(parts: Any, kinds: tuple[str | None, ...]) -> tuple[str, str, list[Any]]:
+    """Return the text in the parts of these kinds, the words of any refusal, and the logprobs."""
     if not parts or isinstance(parts, str):
-        return parts or "", ""
-    texts, refusals = [], []
+        return parts or "", "", []
+    texts, refusals, logprobs = [], [], []
     try:
         for part in parts:
             kind = part.get("type")
@@ -39,27 +39,15 @@ def _texts(parts: Any, kinds: tuple[str | None, ...]) -> tuple[str, str]:
                 texts.append(text)
             if kind in ("refusal", None) and (refusal := part.get("refusal")) is not None:
                 refusals.append(refusal)
-        return "".join(texts), "".join(refusals)
+            if type(entries := part.get("logprobs")) is list:
+                logprobs += entries
+        return "".join(texts), "".join(refusals), logprobs
     except (TypeError, AttributeError):
         raise malformed("an item's content is not a list of text parts") from None
 
 
-def message_texts(item: Raw) -> tuple[str, str]:
-    """Its text and its refusal."""
-    return _texts(item.get("content"), _TEXT)
-
-
-def logprobs(item: Raw) -> list[Any]:
-    """The entries of all of a message's parts, which `message_texts` has checked."""
-    entries: list[Any] = []
-    for part in parts if type(parts := item.get("content")) is list else ():
-        if type(found := part.get("logprobs")) is list:
-            entries += found
-    return entries
-
-
 def reasoning_text(item: Raw, streamed_as: str | None) -> str:
-    content, summary = (_texts(item.get(key), _THOUGHT)[0] for key in ("content", "summary"))
+    content, summary = (read_parts(item.get(key), _THOUGHT)[0] for key in ("content", "summary"))
     return summary or content if "summary" in (streamed_as or "") else content or summary
 
 

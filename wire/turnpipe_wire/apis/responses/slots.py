@@ -39,13 +39,17 @@ class Slots:
         self.ordered: list[Slot] = []
         self._by_key: dict[tuple[str, Any, Any], Slot] = {}
 
-    def open(self, kind: str, index: int | None, item: Raw) -> Slot:
+    def add(self, kind: str, index: int | None, item: Raw) -> Slot:
         if len(self.ordered) == MAX_ITEMS:
             raise over_limit(f"{MAX_ITEMS:,} output items")
-        slot = Slot(kind, len(self.ordered), index, item)
-        self.ordered.append(slot)
+        self.ordered.append(slot := Slot(kind, len(self.ordered), index, item))
+        return slot
+
+    def register(self, slot: Slot) -> Slot:
+        """Let later events find a slot. The terminal event's own items need none of this."""
+        kind, index = slot.kind, slot.index
         self._by_key[kind, None, None] = self._by_key[kind, index, None] = slot
-        for name in _names(item):
+        for name in _names(slot.item):
             self._by_key[kind, None, name] = self._by_key[kind, index, name] = slot
         return slot
 

@@ -14,6 +14,7 @@ import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
+from operator import setitem
 from time import monotonic
 from typing import Any, Literal, TypeAlias
 
@@ -50,14 +51,14 @@ class Connection(ABC):
         self._error: OSError | None = None
         self._wake_pending = False
         self._phase: _Phase = "idle"
-        self._parsing: _Parsing = "unasked"
+        self.parsing: _Parsing = "unasked"
         self.idle_until = 0.0
         self.status = 0
         self.fields: dict[bytes, bytes] = {}
         self.headers: dict[bytes, bytes] = {}
         # httptools calls these two without entering Python.
         self.on_body = self._chunks.append
-        self.on_header = self._fields.__setitem__
+        self.on_header = partial(setitem, self._fields)
         self._parser = httptools.HttpResponseParser(self)
 
     @abstractmethod
@@ -114,7 +115,7 @@ class Connection(ABC):
     def _begin(self, asked: bool) -> None:
         if self._error:
             raise self._error
-        self._phase, self._parsing = ("awaiting_head", "reply") if asked else ("idle", "unasked")
+        self._phase, self.parsing = ("awaiting_head", "reply") if asked else ("idle", "unasked")
         self._wake_pending = False
         self.status = self._framing = 0
         self._chunks.clear()
@@ -122,7 +123,7 @@ class Connection(ABC):
     def _end_exchange(self, is_behind: bool) -> bool:
         """*is_behind* says that bytes of this exchange are still to be sent or read."""
         self._phase = "idle"
-        if self._error or self._parsing != "complete_and_reusable" or self._upload or is_behind:
+        if self._error or self.parsing != "complete_and_reusable" or self._upload or is_behind:
             self.close()
             return False
         self._chunks.clear()
@@ -136,7 +137,7 @@ class Connection(ABC):
             self._write(self._tls.encrypt(piece) if self._tls else piece)
 
     def _take(self) -> bytes:
-        self._wake_pending = self._parsing != "reply" and self._phase != "idle"
+        self._wake_pending = self.parsing != "reply" and self._phase != "idle"
         if self._phase == "awaiting_head":
             self._phase = "in_body"
             return b""
@@ -172,7 +173,7 @@ class Connection(ABC):
     def _ended(self, cause: BaseException | None) -> None:
         unframed = self.headers.keys().isdisjoint((b"content-length", b"transfer-encoding"))
         if self.status and unframed and not (cause or self._error):
-            self._wake_pending, self._parsing = True, "complete"
+            self._wake_pending, self.parsing = True, "complete"
         self._fail(ConnectionError(str(cause or "the server closed the connection")))
 
     def _fail(self, error: OSError) -> None:
@@ -182,7 +183,7 @@ class Connection(ABC):
     # httptools calls the methods below.
 
     def on_message_begin(self) -> None:
-        if self._parsing != "reply":
+        if self.parsing != "reply":
             raise ValueError("a reply that no request asked for")
 
     def on_headers_complete(self) -> None:
@@ -196,7 +197,7 @@ class Connection(ABC):
         self._fields.clear()  # These are trailers.
         if self.status:
             keep_alive = self._parser.should_keep_alive()
-            self._parsing = "complete_and_reusable" if keep_alive else "complete"
+            self.parsing = "complete_and_reusable" if keep_alive else "complete"
             self._wake_pending = True
 
 

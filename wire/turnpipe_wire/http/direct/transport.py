@@ -61,7 +61,8 @@ class DirectTransport(ABC):
             connection.close()
             raise
         lease = _Lease(connection.read, connection, self)
-        return HttpReply(connection.status, connection.fields, connection.headers, lease)
+        is_whole = connection.parsing != "reply"
+        return HttpReply(connection.status, connection.fields, connection.headers, lease, is_whole)
 
     async def aclose(self) -> None:
         self.is_closed = True
