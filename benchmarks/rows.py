@@ -9,19 +9,23 @@ class Row(NamedTuple):
     arguments: dict
     seconds: float  # Rounds go on for this long in a ten-minute run.
     tls: bool = False
+    new_process: bool = False  # Each turn has a process of its own.
 
 
 CLIENT_ROWS = {
-    "paced": Row("Paced streams, µs/delta", "paced", {}, 210),
+    "paced": Row("Paced streams, µs/delta", "paced", {}, 180),
     "burst text": Row("Burst of text, µs/delta", "bursts", {"kind": "text"}, 35),
     "burst reasoning": Row("Burst of reasoning, µs/delta", "bursts", {"kind": "reasoning"}, 25),
     "burst arguments": Row("Burst of arguments, µs/delta", "bursts", {"kind": "arguments"}, 25),
-    "small call": Row("Small call, µs", "calls", {"long": False}, 30),
+    "small call": Row("Small call, µs", "calls", {"long": False}, 45),
     "long call": Row("Long call, µs", "calls", {"long": True}, 30),
 }
 CONVERSATION_ROWS = {
     "conversation": Row("Tool conversation, ms", "conversation", {"images": 0}, 30, tls=True),
-    "with images": Row("The same with images, ms", "conversation", {"images": 4}, 50, tls=True),
+    "first conversation": Row(
+        "The same in a new process, ms", "conversation", {"images": 0}, 45, True, new_process=True
+    ),
+    "with images": Row("With images, ms", "conversation", {"images": 4}, 40, tls=True),
 }
 GATEWAY_ROWS = {
     "gateway paced": CLIENT_ROWS["paced"]._replace(seconds=45),

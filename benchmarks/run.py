@@ -43,14 +43,18 @@ class Run:
         self.origin = stack.enter_context(serving())
         self.tls_origin = stack.enter_context(serving_tls())
 
-    def workers(self, clients, tls=False):
+    def workers(self, clients, tls=False, new_process=False):
         workers = {}
         for name in clients:
             variables = {}
             if name == "release":
                 variables["PYTHONPATH"] = self.stack.enter_context(released_source())
-            worker = working(name, self.tls_origin if tls else self.origin, variables=variables)
-            workers[name] = self.stack.enter_context(worker)
+            origin = self.tls_origin if tls else self.origin
+            start = functools.partial(working, name, origin, variables=variables)
+            if new_process:
+                workers[name] = functools.partial(_in_new_process, start)
+            else:
+                workers[name] = self.stack.enter_context(start())
         return workers
 
     def gateway_workers(self):
@@ -98,13 +102,21 @@ class Run:
         return chosen
 
 
+def _in_new_process(start, job, api, **arguments):
+    """A conversation of a few turns comes first, so that imports are not timed."""
+    with start() as worker:
+        worker(job, api, images=0, turns=5)
+        return worker(job, api, **arguments)
+
+
 def _clients(run):
     run.measure(CLIENT_ROWS, run.workers(run.clients), run.apis)
 
 
 def _conversations(run):
     ours = [name for name in run.clients if name in ("turnpipe", "release")]
-    run.measure(CONVERSATION_ROWS, run.workers(ours, tls=True), run.apis)
+    for name, row in CONVERSATION_ROWS.items():
+        run.measure({name: row}, run.workers(ours, row.tls, row.new_process), run.apis)
 
 
 def _gateways(run):

@@ -16,6 +16,7 @@ from turnpipe_wire.errors import RequestError
 from turnpipe_wire.jsonio import encode as to_json
 from turnpipe_wire.servers.target import Target
 from turnpipe_wire.values.items import (
+    Call,
     CustomToolCall,
     Item,
     Message,
@@ -27,9 +28,10 @@ from turnpipe_wire.values.items import (
 from turnpipe_wire.values.media import File
 
 _THINKING = ("thinking", "redacted_thinking")
+_WITHOUT_OWN_BLOCKS = frozenset({Message, ToolResult, ToolCall})
 
 
-# Most of a long history is these two, and a Struct is cheaper than a dict to build and to encode.
+# Most of a long history is these, and a Struct is cheaper than a dict to build and to encode.
 class _Turn(Struct):
     role: str
     content: list[Any]
@@ -37,6 +39,17 @@ class _Turn(Struct):
 
 class _Text(Struct, tag="text", gc=False):
     text: str
+
+
+class _Call(Struct, tag="tool_use", gc=False):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class _Result(Struct, tag="tool_result", gc=False):
+    tool_use_id: str
+    content: str
 
 
 class Turns(Struct, gc=False):
@@ -48,7 +61,6 @@ class Turns(Struct, gc=False):
     _hash: Any = None
     _hashed: int = 0
     has_documents: bool = False
-    _has_own_blocks: bool = False  # The last message holds thinking or hosted work.
 
     def build(self, history: Sequence[Item]) -> list[_Turn]:
         messages = self._messages
@@ -56,10 +68,10 @@ class Turns(Struct, gc=False):
         new: list[Any]
         toolsets: dict[str, str] = {}  # A result names the toolset that its call named.
         role = None
+        has_own_blocks = False  # The last message holds thinking or hosted work.
         item: Any
         for item in history:
             kind = type(item)
-            speaker = "assistant"
             if kind is Message:
                 speaker = item.role
                 if type(text := item.content) is str and not item.citations:
@@ -67,34 +79,34 @@ class Turns(Struct, gc=False):
                 else:
                     new = self._message_blocks(item)
             elif kind is ToolResult:
-                speaker, content = "user", item.content
-                if type(content) is str and content and not (item.is_error or content.isspace()):
-                    new = [{"type": "tool_result", "tool_use_id": item.call_id, "content": content}]
+                speaker, text = "user", item.content
+                is_plain = type(text) is str and text and not text.isspace()
+                if is_plain and not (item.is_error or toolsets):
+                    new = [_Result(item.call_id, text)]
                 else:
-                    new = [self._result(item)]
-                if toolsets and item.call_id in toolsets:
-                    new[0]["toolset_name"] = toolsets[item.call_id]
+                    new = [self._result(item, toolsets.get(item.call_id))]
+            elif kind is ToolCall and not item.opaque:
+                speaker, new = "assistant", [_Call(item.id, item.name, item.arguments)]
             elif kind is ToolCall or kind is CustomToolCall:
-                arguments = item.arguments
-                new = [{"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}]
-                if item.opaque and self._target.issued(item.opaque):
-                    new[0] |= item.opaque.data
-                    if "toolset_name" in new[0]:
-                        toolsets[item.id] = new[0]["toolset_name"]
+                speaker, new = "assistant", [self._call(item)]
+                if "toolset_name" in new[0]:
+                    toolsets[item.id] = new[0]["toolset_name"]
             else:
-                new = self._own_blocks(item)
+                speaker, new = "assistant", self._own_blocks(item)
             if not new:
                 continue
-            if speaker != role and self._has_own_blocks and self._end_turn(paused=False):
-                role, blocks = astuple(messages[-1]) if messages else (None, [])
+            if has_own_blocks and speaker != role:
+                has_own_blocks = False
+                if self._end_turn(paused=False):
+                    role, blocks = astuple(messages[-1]) if messages else (None, [])
             if speaker == role:
                 blocks += new
             else:
                 role, blocks = speaker, new
                 messages.append(_Turn(role, blocks))
-            if kind is not Message and kind is not ToolResult and kind is not ToolCall:
-                self._has_own_blocks = True
-        if self._has_own_blocks:
+            if kind not in _WITHOUT_OWN_BLOCKS:
+                has_own_blocks = True
+        if has_own_blocks:
             self._end_turn(paused=True)
         if not messages:
             raise RequestError("the request has no message with any content")
@@ -133,9 +145,9 @@ class Turns(Struct, gc=False):
 
     def _end_turn(self, paused: bool) -> bool:
         """Take out what an unfinished turn left dangling. True if that leaves no turn at all."""
-        self._has_own_blocks = False
         blocks = self._messages[-1].content
-        if not paused and all(member(block, "type") != "tool_use" for block in blocks):
+        has_call = any(type(b) is _Call or member(b, "type") == "tool_use" for b in blocks)
+        if not (paused or has_call):
             answered = [member(block, "tool_use_id") for block in blocks]
             blocks[:] = [
                 b
@@ -176,7 +188,11 @@ class Turns(Struct, gc=False):
                 blocks[-1]["text"] += piece
         return blocks
 
-    def _result(self, result: ToolResult) -> JsonObject:
+    def _call(self, call: Call) -> JsonObject:
+        block = {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+        return block | call.opaque.data if self._target.issued(call.opaque) else block
+
+    def _result(self, result: ToolResult, toolset: str | None) -> JsonObject:
         content: Any = result.content
         if type(content) is not str:
             content = self._blocks(content)
@@ -187,7 +203,7 @@ class Turns(Struct, gc=False):
             block |= {"content": content or "The tool failed.", "is_error": True}
         elif not content:
             del block["content"]
-        return block
+        return block if toolset is None else block | {"toolset_name": toolset}
 
     def _blocks(self, parts: Sequence[Part]) -> list[JsonObject]:
         self.has_documents |= any(type(part) is File for part in parts)
@@ -198,7 +214,7 @@ def _trim_end(blocks: list[Any]) -> None:
     """A request may not end in white space of the model's."""
     if type(last := blocks[-1]) is _Text:
         last.text = last.text.rstrip()
-    elif last.get("type") == "text":
+    elif member(last, "type") == "text":
         blocks[-1] = last | {"text": last["text"].rstrip()}
 
 

@@ -70,39 +70,35 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
         own = item.opaque
         if own and own.origin != issuer and not target.issued(own):
             own = None
-        if own is None and not reasoning:  # Most of a long history needs none of the rules below.
-            if kind is ToolCall:
-                wire.append(_function_call(item))
-                continue
-            if kind is Message and not (wire and "name" in wire[-1]):
-                if text := item.content if type(item.content) is str else item.text:
-                    wire.append({"type": "message", "role": "assistant", "content": text})
-                continue
         if kind is Reasoning:
             if own and _can_replay(own, target):
                 reasoning.append({"summary": [], **own.data})
                 reasoning_id = own.data.get("id")
             continue
         intact = own is not None and own.bound_to in (None, reasoning_id)
-        entry: JsonObject | None = None
-        if kind is ToolCall and own and "type" in own.data:
+        entry: JsonObject | None
+        if kind is Message:
+            text = item.content if type(item.content) is str else item.text
+            if intact and "id" in own.data:
+                entry = _issued_message(item, text, own)
+            else:
+                entry = {"type": "message", "role": "assistant", "content": text} if text else None
+        elif kind is ToolCall and own and "type" in own.data:  # It is a provider's own tool.
             results = results or {r.call_id: r for r in history if type(r) is ToolResult}
             if answer := native.answer(own.data, results[item.id]):
                 entry, answers[item.id] = native.replayed(own.data, item.id, intact), answer
             else:  # As a function's call it takes any result, such as an error with no screenshot.
-                intact = False
+                entry, intact = _function_call(item), False
             own = None
-        if kind is ToolCall or (kind is CustomToolCall and not (own or takes_custom_calls)):
-            entry = entry or _function_call(item)
+        elif kind is ToolCall or (kind is CustomToolCall and not (own or takes_custom_calls)):
+            entry = _function_call(item)
         elif kind is CustomToolCall:
             custom_calls.add(item.id)
             call = {"call_id": item.id, "name": item.name, "input": item.input}
             entry = {"type": "custom_tool_call", **call}
-        elif kind is Message:
-            entry = _assistant_message(item, own if intact else None)
         else:
             entry = _provider_item(item, own, intact)
-        if entry and own:
+        if own and entry:
             entry |= own.data if intact else {k: v for k, v in own.data.items() if k != "id"}
         if reasoning:
             if entry and intact:
@@ -110,7 +106,7 @@ def input_items(history: Sequence[Item], target: Target) -> list[JsonObject]:
             else:
                 reasoning_id = None
             reasoning = []
-        if entry and kind is Message and own is None and wire and "name" in wire[-1]:
+        if kind is Message and own is None and entry and wire and "name" in wire[-1]:
             wire.insert(_before_calls(wire), entry)
         elif entry:
             wire.append(entry)
@@ -162,10 +158,8 @@ def _can_replay(reasoning: Opaque, target: Target) -> bool:
     return policy != "never" and bool(data.get("encrypted_content") or in_the_clear or is_imported)
 
 
-def _assistant_message(message: Message, own: Opaque | None) -> JsonObject | None:
-    text = message.content if type(message.content) is str else message.text
-    if not (own and "id" in own.data):
-        return {"type": "message", "role": "assistant", "content": text} if text else None
+def _issued_message(message: Message, text: str, own: Opaque) -> JsonObject | None:
+    """Return an assistant's message in the form that goes with its id."""
     if not (text or own.bound_to):
         return None
     annotations = [citation.opaque.data for citation in message.citations if citation.opaque]
