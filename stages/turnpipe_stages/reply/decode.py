@@ -35,9 +35,7 @@ async def decode(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
     )
     if ledger.abandoned:
         raise TurnpipeError(_ABANDONED)
-    deadline = Deadline.start(
-        started, timeout, client.idle_timeout if ledger.as_stream else timeout
-    )
+    deadline = Deadline(started, timeout, client.idle_timeout if ledger.as_stream else timeout)
     reader = ReplyReader(decoder, send.chain.has_wire_stages)
     size = len(http_request.body)
     exchange = Exchange(client, model, size, secrets, account, reader, decoder.tally, started)
@@ -51,7 +49,7 @@ async def decode(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
         del http_request  # A long history must not stay in memory twice while its reply streams.
         if not is_success(reply):
             raise await error_of(reply, deadline.at)
-        read, chunk = reply.body.read, b""
+        read, is_one_read, chunk = reply.body.read, reply.arrived_whole, b""
         try:
             while decoder.state in OPEN and not ledger.abandoned:
                 if not (chunk := await read(deadline.at)):
@@ -59,7 +57,7 @@ async def decode(request: LLMRequest, send: Send) -> AsyncIterator[WireEvent]:
                 events, progressed = reader.feed(chunk)
                 for event in events:
                     yield event
-                if reply.arrived_whole:
+                if is_one_read:
                     chunk = b""
                     break
                 # The deadline moves after the yields, so that the consumer's time is not idleness.

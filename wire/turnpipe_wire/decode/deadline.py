@@ -2,28 +2,23 @@
 
 from time import monotonic
 
-from msgspec import Struct
-
 # Usage may follow a finish reason, but a server that then hangs must not hold up a whole reply.
 WAIT_FOR_USAGE = 3.0
 # An event that came on time can be read late, if the event loop was busy. It gets this much more.
 _GRACE = 0.25
 
 
-class Deadline(Struct, gc=False):
+class Deadline:
     """`at` is when the current wait ends, on the monotonic clock. Progress moves it later."""
 
-    at: float
-    _latest: float
-    _timeout: float
-    _idle_timeout: float
-    _overdue: bool = False
+    __slots__ = ("_idle_timeout", "_latest", "_overdue", "_timeout", "at")
 
-    @classmethod
-    def start(cls, started: float, timeout: float, idle_timeout: float) -> "Deadline":
+    def __init__(self, started: float, timeout: float, idle_timeout: float) -> None:
         """*timeout* counts from the attempt's start, and *idle_timeout* from now."""
-        latest, idle_at = started + timeout, monotonic() + idle_timeout
-        return cls(idle_at if idle_at < latest else latest, latest, timeout, idle_timeout)
+        self._timeout, self._idle_timeout = timeout, idle_timeout
+        self._latest, idle_at = started + timeout, monotonic() + idle_timeout
+        self.at = idle_at if idle_at < self._latest else self._latest
+        self._overdue = False
 
     def on_progress(self, awaiting_usage: bool) -> None:
         """Start the wait for the next event. Raise TimeoutError if the attempt's time is up."""

@@ -35,9 +35,13 @@ _LARGE = 16 * MIB
 class ReplyReader:
     """Reads one body. With *raw_events*, each server event also becomes a `RawEvent`."""
 
+    __slots__ = (
+        *("decoder", "_raw_events", "_head", "_splitter", "_json", "failure", "latest"),
+        *("_size", "_text_size", "_event_count"),
+    )
+
     def __init__(self, decoder: Decoder[Any], raw_events: bool) -> None:
         self.decoder = decoder
-        self._decode = self._decode_with_raw_events if raw_events else decoder.feed
         self._raw_events = raw_events
         self._size = self._text_size = self._event_count = 0
         self._head: bytes | None = b""  # This is None once an event has come.
@@ -113,8 +117,10 @@ class ReplyReader:
             self._head = None
         return self._decode(frames)
 
-    def _decode_with_raw_events(self, frames: list[tuple[bytes, bytes]]) -> bool:
+    def _decode(self, frames: list[tuple[bytes, bytes]]) -> bool:
         decoder, progressed = self.decoder, False
+        if not self._raw_events:
+            return decoder.feed(frames)
         events = decoder.events
         try:
             for name_line, data in frames:

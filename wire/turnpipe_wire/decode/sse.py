@@ -7,6 +7,11 @@ _LF, _CR = b"\n\r"
 
 
 class SSESplitter:
+    __slots__ = (
+        *("_unfinished_line", "_line_is_open", "_after_cr", "_name_line", "_data"),
+        *("_size", "_events", "_lines"),
+    )
+
     def __init__(self) -> None:
         self._unfinished_line: list[bytes] = []
         self._line_is_open = self._after_cr = False

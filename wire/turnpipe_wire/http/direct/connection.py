@@ -38,6 +38,13 @@ _Parsing: TypeAlias = Literal["unasked", "reply", "complete", "complete_and_reus
 class Connection(ABC):
     """Whoever waits past a deadline gets TimeoutError. Any other fault is another OSError."""
 
+    # Slots keep a connection's state in one place, which matters when its bytes come far apart.
+    __slots__ = (
+        *("socket", "_readable", "_write", "_tls", "_upload", "_error", "idle_until"),
+        *("_parser", "on_body", "on_header", "_chunks", "_fields", "_framing"),
+        *("_phase", "parsing", "_wake_pending", "status", "fields", "headers"),
+    )
+
     _write: Callable[[bytes | memoryview], None]  # A subclass sets this.
 
     def __init__(self, sock: Any) -> None:

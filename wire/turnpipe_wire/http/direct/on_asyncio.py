@@ -56,6 +56,11 @@ async def _addresses(host: str, port: int) -> Any:
 
 
 class _Connection(Connection, asyncio.BufferedProtocol):
+    __slots__ = (
+        *("_transport", "_buffer", "_on_lost", "_loop", "_unread", "_is_writing_paused"),
+        *("_waiter", "_deadline", "_timer", "_timer_due"),
+    )
+
     def __init__(
         self, sock: socket.socket, buffer: memoryview, on_lost: Callable[[Connection], None]
     ) -> None:
