@@ -25,7 +25,9 @@ CONVERSATION_ROWS = {
     "first conversation": Row(
         "The same in a new process, ms", "conversation", {"images": 0}, 45, True, new_process=True
     ),
-    "with images": Row("With images, ms", "conversation", {"images": 4}, 40, tls=True),
+    "with images": Row(
+        "Tool conversation with images, ms", "conversation", {"images": 4}, 40, tls=True
+    ),
 }
 GATEWAY_ROWS = {
     "gateway paced": CLIENT_ROWS["paced"]._replace(seconds=45),

@@ -8,7 +8,7 @@ from importlib import import_module
 from turnpipe_wire.apis import APIS
 from turnpipe_wire.errors import ConfigError, RequestError, TurnpipeError
 
-from .terminal import note
+from .terminal import note, one_line
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: list[str] | None = None) -> int:
         status: int = command.main(arguments)
         sys.stdout.flush()
     except TurnpipeError as error:
-        note(f"turnpipe: {' '.join(str(error).split())}")
+        note(f"turnpipe: {one_line(error)}")
         return 2 if isinstance(error, ConfigError | RequestError) else 1
     except KeyboardInterrupt:
         return 130

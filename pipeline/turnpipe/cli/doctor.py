@@ -28,7 +28,7 @@ from ..llm import LLM
 from .demo import PROMPT, get_weather
 from .model_hint import with_model_hint
 from .options import llm_options
-from .terminal import note, say
+from .terminal import note, one_line, say
 
 _COLUMNS = ("served", "streaming", "tool calls", "schema", "usage", "first token")
 _WAIT = 120.0
@@ -75,7 +75,7 @@ async def _discovered(llm: LLM) -> LLM:
         try:
             return await llm.discover()
         except ProviderError as error:
-            note(f"The server did not describe itself ({' '.join(str(error).split())})")
+            note(f"The server did not describe itself ({one_line(error)})")
             return llm
 
 
@@ -92,7 +92,7 @@ async def _examine(llm: LLM) -> dict[str, str]:
                 note("no")
                 raise
             found[name] = "error" if isinstance(error, RetryableProviderError) else "no"
-            reason = f" ({' '.join(str(error).split())})"
+            reason = f" ({one_line(error)})"
         note(found[name] + reason)
         return found[name] == "yes"
 

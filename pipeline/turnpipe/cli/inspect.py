@@ -17,7 +17,7 @@ from turnpipe_wire.errors.limits import MAX_REPLY
 
 from ..llm import LLM
 from ..testing.cassette_file import Exchange, load_exchanges
-from .terminal import json_line, note
+from .terminal import json_line, note, one_line
 
 _URL = "http://capture.invalid/v1"
 
@@ -90,7 +90,7 @@ async def _decode(name: str, capture: _Capture) -> int:
                 print(json_line(msgspec.json.encode(event)))
     except ProviderError as error:
         sys.stdout.flush()
-        reason = " ".join(str(error).replace(f"{llm.info.endpoint}: ", "").split())
+        reason = one_line(error).replace(f"{llm.info.endpoint}: ", "")
         note(f"{name}, line {capture.line} ({capture.api}): {type(error).__name__}: {reason}")
         return 1
     sys.stdout.flush()

@@ -12,6 +12,10 @@ def visible(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_VISIBLE)
 
 
+def one_line(error: object) -> str:
+    return " ".join(str(error).split())
+
+
 def json_line(data: bytes) -> str:
     """JSON escapes the first block of control characters itself, but not the second."""
     text = data.decode()

@@ -169,8 +169,8 @@ class Relay:
         """Write the items that are not out yet. Before the end, stop where the events have."""
         if not (output := self._renderable(output)):
             return
-        has_state = [item for item in output if type(item) is not Message and item.opaque]
-        layout = [entry_for(item, find_role) for item in output] if has_state else []
+        with_state = [item for item in output if type(item) is not Message and item.opaque]
+        layout = [entry_for(item, find_role) for item in output] if with_state else []
         shown_text, shown_reasoning = _Shown(self._shown("text")), _Shown(self._shown("reasoning"))
         raw_blocks = hosted = agreed = 0
         for index, item in enumerate(output):

@@ -196,10 +196,8 @@ class ResponsesDecoder(Decoder[Event]):
         return slot
 
     def _on_item(self, index: int | None, item: Raw, done: bool) -> None:
-        slots = self._slots
-        slot = slots.for_item(index, item, done) or slots.register(
-            self._open(item["type"], index, item)
-        )
+        if (slot := self._slots.for_item(index, item, done)) is None:
+            slot = self._slots.register(self._open(item["type"], index, item))
         if done and not slot.done:
             self._close(slot, item)
 
