@@ -23,7 +23,7 @@ GOALS = {
     ("release",): {
         **dict.fromkeys(("paced", "small call"), round(1 / 1.1, 3)),
         **dict.fromkeys(("conversation", "first conversation"), 1.25),
-        "with images": 2,
+        **dict.fromkeys(("with images", "first with images"), 2),
     },
     ("tensorzero",): {
         "gateway paced": 0.8,

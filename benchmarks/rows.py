@@ -20,14 +20,14 @@ CLIENT_ROWS = {
     "small call": Row("Small call, µs", "calls", {"long": False}, 45),
     "long call": Row("Long call, µs", "calls", {"long": True}, 30),
 }
+_PLAIN = Row("Tool conversation, ms", "conversation", {"images": 0}, 25, tls=True)
+_WITH_IMAGES = Row("With images, ms", "conversation", {"images": 4}, 30, tls=True)
+_FIRST = {"label": "The same in a new process, ms", "seconds": 40, "new_process": True}
 CONVERSATION_ROWS = {
-    "conversation": Row("Tool conversation, ms", "conversation", {"images": 0}, 30, tls=True),
-    "first conversation": Row(
-        "The same in a new process, ms", "conversation", {"images": 0}, 45, True, new_process=True
-    ),
-    "with images": Row(
-        "Tool conversation with images, ms", "conversation", {"images": 4}, 40, tls=True
-    ),
+    "conversation": _PLAIN,
+    "first conversation": _PLAIN._replace(**_FIRST),
+    "with images": _WITH_IMAGES,
+    "first with images": _WITH_IMAGES._replace(**_FIRST),
 }
 GATEWAY_ROWS = {
     "gateway paced": CLIENT_ROWS["paced"]._replace(seconds=45),

@@ -6,6 +6,7 @@ event comes, its start is kept to explain what it was instead.
 """
 
 from codecs import BOM_UTF8
+from functools import partial
 from json import JSONDecodeError
 from typing import Any
 
@@ -36,12 +37,13 @@ class ReplyReader:
     """Reads one body. With *raw_events*, each server event also becomes a `RawEvent`."""
 
     __slots__ = (
-        *("decoder", "_raw_events", "_head", "_splitter", "_json", "failure", "latest"),
+        *("decoder", "_decode", "_raw_events", "_head", "_splitter", "_json", "failure", "latest"),
         *("_size", "_text_size", "_event_count"),
     )
 
     def __init__(self, decoder: Decoder[Any], raw_events: bool) -> None:
         self.decoder = decoder
+        self._decode = partial(_decode_with_raw_events, decoder) if raw_events else decoder.feed
         self._raw_events = raw_events
         self._size = self._text_size = self._event_count = 0
         self._head: bytes | None = b""  # This is None once an event has come.
@@ -117,23 +119,6 @@ class ReplyReader:
             self._head = None
         return self._decode(frames)
 
-    def _decode(self, frames: list[tuple[bytes, bytes]]) -> bool:
-        decoder, progressed = self.decoder, False
-        if not self._raw_events:
-            return decoder.feed(frames)
-        events = decoder.events
-        try:
-            for name_line, data in frames:
-                events.append(RawEvent(event_name(name_line), data.strip()))
-                decoder.events = []  # So that a raw event does not pass for progress.
-                progressed |= decoder.feed([(name_line, data)])
-                events += decoder.events
-                if decoder.state not in OPEN:
-                    break
-        finally:
-            decoder.events = events
-        return progressed
-
     def _check_sizes(self) -> None:
         """Text is counted only in a reply this large, so that others do not pay for the check."""
         texts = [getattr(event, "text", "") for event in self.decoder.events]
@@ -172,6 +157,21 @@ class ReplyReader:
         return malformed(
             f"it is neither JSON nor an event stream, so check base_url: {readable(head)}"
         )
+
+
+def _decode_with_raw_events(decoder: Decoder[Any], frames: list[tuple[bytes, bytes]]) -> bool:
+    events, progressed = decoder.events, False
+    try:
+        for name_line, data in frames:
+            events.append(RawEvent(event_name(name_line), data.strip()))
+            decoder.events = []  # So that a raw event does not pass for progress.
+            progressed |= decoder.feed([(name_line, data)])
+            events += decoder.events
+            if decoder.state not in OPEN:
+                break
+    finally:
+        decoder.events = events
+    return progressed
 
 
 def _truncated(problem: str) -> TruncatedStreamError:
