@@ -62,7 +62,11 @@ def picked(item: Raw, *keys: str) -> Raw:
 def message(item: Raw, text: str, issuer: str, bound_to: str | None) -> Message:
     state = picked(item, "id", "phase")
     opaque = Opaque(issuer, state, bound_to) if state or bound_to else None
-    return Message("assistant", text, _citations(item, issuer), opaque=opaque)
+    parts: Any = item.get("content")
+    for part in parts if type(parts) is list else ():
+        if type(part) is dict and part.get("annotations"):
+            return Message("assistant", text, _citations(parts, issuer), False, opaque)
+    return Message("assistant", text, (), False, opaque)
 
 
 def hosted(item: Raw, issuer: str) -> HostedToolCall:
@@ -94,19 +98,15 @@ def _image(encoded: Any, output_format: Any) -> Image:
     return Image(data, sniff(data) or ("image/svg+xml" if output_format == "svg" else "image/png"))
 
 
-def _citations(item: Raw, issuer: str) -> tuple[Citation, ...]:
-    if not isinstance(parts := item.get("content"), list):
-        return ()
+def _citations(parts: list[Any], issuer: str) -> tuple[Citation, ...]:
     found = []
     offset = 0
     for part in parts:
-        if type(part) is not dict:
-            continue
-        notes, text = part.get("annotations"), part.get("text")
+        notes = member(part, "annotations")
         for note in notes if isinstance(notes, list) else ():
             if isinstance(note, dict):
                 # The parts go back as one, so the positions move.
                 moved = {k: v + offset for k, v in note.items() if "index" in k and type(v) is int}
                 found.append(citation(note, offset, Opaque(issuer, note | moved)))
-        offset += len(text) if type(text) is str else 0
+        offset += len(text_or_none(member(part, "text")) or "")
     return tuple(found)
