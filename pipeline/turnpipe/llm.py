@@ -201,11 +201,13 @@ class LLM:
             window,
         )
         wire_stages, on_attempt = options.get("wire_stages", ()), options.get("on_attempt")
+        user_stages = self._user_stages()
         stages: tuple[Any, ...] = (
-            *self._user_stages(),
+            *user_stages,
             *(() if self.artifacts is None else (StoreArtifacts(self.artifacts),)),
             self._defaults.before(telemetry),
             *reply_stages(wire_stages),
         )
         listeners = () if on_attempt is None else (on_attempt,)
-        self.chain = Chain(stages, self.info, client, bool(wire_stages), listeners)
+        has_user_stages = bool(user_stages or wire_stages)
+        self.chain = Chain(stages, self.info, client, has_user_stages, bool(wire_stages), listeners)

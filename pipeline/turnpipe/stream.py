@@ -27,10 +27,12 @@ async def response_of(chain: Chain, request: LLMRequest, ledger: Ledger) -> LLMR
                 raise TurnpipeError(_AFTER_DONE)
             if type(event) is Done:
                 done = event
-    except ProviderError as error:
-        _list_discarded(error, ledger)
+    except BaseException as error:
+        if isinstance(error, ProviderError):
+            _list_discarded(error, ledger)
+        await flow.aclose()
         raise
-    finally:
+    if chain.has_user_stages:  # turnpipe's own stages read each flow to its end.
         await flow.aclose()
     if done is None:
         raise TurnpipeError(_NO_DONE)

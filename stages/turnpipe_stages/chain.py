@@ -33,6 +33,7 @@ class Chain(Struct, frozen=True):
     stages: tuple[Stage | WireStage, ...]
     info: LLMModelInfo
     client: WireClient
+    has_user_stages: bool  # Of either kind: `stages` or `wire_stages`.
     has_wire_stages: bool
     on_attempt: tuple[OnAttempt, ...]
 
