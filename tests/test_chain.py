@@ -99,6 +99,23 @@ async def test_a_faulty_stage_cannot_give_both_or_neither(fault, streaming):
     assert not any(isinstance(event, tp.Done) for event in events)
 
 
+@pytest.mark.parametrize("option", ["stages", "wire_stages"])
+async def test_a_flow_that_a_stage_left_open_is_closed_when_the_call_ends(option, streaming):
+    notes = []
+
+    async def stops_at_the_last_event(request, send):
+        async for event in send(request):
+            yield event
+            if isinstance(event, tp.Done | tp.ReplyEnd):
+                return
+
+    options = {option: [stops_at_the_last_event, noting("closed", notes)]}
+    with ScriptedServer(["Hi"]) as server:
+        async with tp.LLM(base_url=server.base_url, **options) as llm:
+            assert (await respond(llm, "Hi", streaming)).text == "Hi"
+            assert notes == ["closed"]
+
+
 @pytest.mark.parametrize("how", ["break", "exception", "cancel"])
 async def test_leaving_closes_every_stage_and_the_connection(how):
     notes = []

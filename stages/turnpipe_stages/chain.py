@@ -33,7 +33,7 @@ class Chain(Struct, frozen=True):
     stages: tuple[Stage | WireStage, ...]
     info: LLMModelInfo
     client: WireClient
-    has_user_stages: bool  # Of either kind: `stages` or `wire_stages`.
+    has_user_stages: bool  # This counts wire stages too.
     has_wire_stages: bool
     on_attempt: tuple[OnAttempt, ...]
 
